@@ -1,0 +1,24 @@
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test
+
+demo: .venv/.ready
+	$(BIN)/pm25grid demo
+
+test: .venv/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+.venv/.ready: environment.yml pyproject.toml
+	rm -rf .venv
+ifeq ($(CONDA),)
+	$(PYTHON) -m venv .venv
+else
+	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.venv" --file environment.yml
+endif
+	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	touch $@

@@ -1,0 +1,31 @@
+"""Gap-free hourly and daily 1 km PM2.5 cubes for China."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that importing the package costs neither numba nor torch.
+_HOMES = {
+    "IDW": "models.baselines",
+    "InputError": "errors",
+    "Kriging": "models.baselines",
+    "PackedForest": "models.packed",
+    "Pipeline": "pipeline",
+    "RF": "models.forests",
+    "STAttenRF": "models.forests",
+    "load_model": "models",
+    "open_source": "sources.dataset",
+    "read_stations": "sources.stations",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pm25grid' has no attribute {name!r}")
+    return getattr(import_module(f"pm25grid.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

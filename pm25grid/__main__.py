@@ -1,0 +1,4 @@
+from pm25grid.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,94 @@
+"""The command line. Each command imports what it needs, so that --help is instant."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pm25grid import __version__
+from pm25grid.errors import InputError
+
+STEPS = {
+    "run": "ingest, train, predict and the daily means; skips what is up to date",
+    "ingest": "read the files into inputs.zarr and stations.zarr",
+    "train": "fit the model afresh and store it",
+    "predict": "write hourly.zarr and daily.zarr with the stored model",
+}
+
+
+def _cluster(args: argparse.Namespace) -> dict[str, Any]:
+    return {"scheduler": args.scheduler, "workers": args.workers, "processes": True}
+
+
+def _step(args: argparse.Namespace) -> None:
+    from pm25grid.pipeline import Pipeline
+
+    pipeline = Pipeline.load(args.pipeline, **_cluster(args))
+    getattr(pipeline, args.command)()
+    print(pipeline.summary)
+
+
+def _demo(args: argparse.Namespace) -> None:
+    from pm25grid.demo import run_demo
+
+    print(run_demo(args.folder, **_cluster(args)))
+
+
+def _init(args: argparse.Namespace) -> None:
+    path = Path(args.name if args.name.lower().endswith(".toml") else f"{args.name}.toml")
+    template = Path(__file__).with_name("template.toml").read_text(encoding="utf-8")
+    if path.exists():
+        raise InputError(f"{path}: exists already; choose another name")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    output = json.dumps(f"out/{path.stem}", ensure_ascii=False)
+    path.write_text(template.replace('"out/NAME"', output), encoding="utf-8")
+    print(f"Wrote {path}. Name your files in it, then: pm25grid run {path}")
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or not 0 < int(text) <= 1024:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to 1024")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "pm25grid", description="Gap-free hourly and daily 1 km PM2.5 cubes for China."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    on_dask = argparse.ArgumentParser(add_help=False)
+    where = on_dask.add_mutually_exclusive_group()
+    where.add_argument("--scheduler", metavar="ADDRESS", help="use a running Dask scheduler")
+    where.add_argument(
+        "--workers", type=_positive, metavar="N", help="local workers (default: one a core)"
+    )
+
+    def command(name: str, action: Any, text: str, dask: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=text, description=text, parents=[on_dask] * dask)
+        sub.set_defaults(action=action)
+        return sub
+
+    demo = command("demo", _demo, "the whole job on a small synthetic scene")
+    demo.add_argument("folder", nargs="?", default="pm25grid-demo", metavar="DIR")
+    command("init", _init, "write a commented pipeline file", dask=False).add_argument(
+        "name", metavar="NAME"
+    )
+    for name, text in STEPS.items():
+        command(name, _step, text).add_argument("pipeline", metavar="PIPELINE.toml")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        args.action(args)
+    except (InputError, OSError) as error:
+        print(f"pm25grid: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("pm25grid: stopped; the same command goes on from here", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""Regridding, safe Zarr writing, and means over time."""

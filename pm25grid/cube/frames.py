@@ -1,0 +1,31 @@
+"""Coordinates of the cubes, with their CF attributes."""
+
+import numpy as np
+import xarray as xr
+
+from pm25grid.grid import BLOCK, DAY, HOUR, Grid
+
+MAP_CHUNKS = {"lat": BLOCK, "lon": BLOCK}
+HOURLY_CHUNKS = {"time": 24, **MAP_CHUNKS}
+DAILY_CHUNKS = {"time": 1, **MAP_CHUNKS}
+
+
+def space(grid: Grid) -> xr.Dataset:
+    lat = {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"}
+    lon = {"standard_name": "longitude", "units": "degrees_east", "axis": "X"}
+    return xr.Dataset(coords={"lat": ("lat", grid.lat, lat), "lon": ("lon", grid.lon, lon)})
+
+
+def _time(stamps: np.ndarray, starts: np.ndarray, ends: np.ndarray, meaning: str) -> dict:
+    attrs = {"standard_name": "time", "long_name": meaning, "axis": "T", "bounds": "time_bounds"}
+    bounds = np.stack([starts, ends], axis=1)
+    return {"time": ("time", stamps, attrs), "time_bounds": (("time", "bounds"), bounds)}
+
+
+def hourly(grid: Grid, hours: np.ndarray) -> xr.Dataset:
+    return space(grid).assign_coords(_time(hours, hours - HOUR, hours, "end of the hour, UTC"))
+
+
+def daily(grid: Grid, days: np.ndarray) -> xr.Dataset:
+    meaning = "date in China Standard Time (UTC+8)"
+    return space(grid).assign_coords(_time(days, days, days + DAY, meaning))

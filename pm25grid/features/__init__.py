@@ -1,0 +1,1 @@
+"""What models see of the stations, by one code path for station rows and grid blocks."""

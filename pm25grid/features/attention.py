@@ -1,0 +1,136 @@
+"""Attention over neighbouring stations, and inverse distance as its simplest case."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import sparse
+
+from pm25grid.features.network import Network
+from pm25grid.features.query import Query
+from pm25grid.grid import great_circle
+from pm25grid.kernels.attention import attend
+from pm25grid.variables import describe
+
+F = np.float32
+CROWD_KM = 30
+
+
+def environment(covariates: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Eq. 1's variables, as far as the covariates give them. Wind direction is sine and cosine."""
+    names = [name for name in covariates if name.startswith("aod")]
+    names += [name for name in ("temperature", "humidity", "blh", "ndvi") if name in covariates]
+    found = {name: covariates[name] for name in names}
+    if "wind_u" in covariates and "wind_v" in covariates:
+        u, v = covariates["wind_u"], covariates["wind_v"]
+        speed = np.sqrt(u * u + v * v)
+        floored = np.maximum(speed, F(1e-3))
+        found |= {"wind_speed": speed, "wind_sin": -u / floored, "wind_cos": -v / floored}
+    return found
+
+
+def crowding(network: Network) -> np.ndarray:
+    """Log of how many stations in use (time, station) stand around each, itself included."""
+    km = great_circle(network.sites[:, None], network.sites)
+    # A sparse product adds in a fixed order, so the result is the same for any set of hours.
+    nearness = sparse.csr_array(np.maximum(1 - km / CROWD_KM, 0).astype(float))
+    return np.log(np.maximum(nearness @ (network.basis > 0).T, 1).T).astype(F)
+
+
+def _nothing(*shape: int) -> np.ndarray:
+    return np.zeros(shape, F)
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """The parameters of Eq. 2 and 3, shared by all sites. By default, the distance term alone.
+
+    Sim = η · tanh(site_weights' e_site + cell_weights' e_cell + bias), where `cell_weights` is the
+    sum of the paper's K and the target's half of its W.
+    """
+
+    neighbours: int = 8
+    names: tuple[str, ...] = ()
+    mean: np.ndarray = field(default_factory=lambda: _nothing(0))
+    scale: np.ndarray = field(default_factory=lambda: _nothing(0))
+    site_weights: np.ndarray = field(default_factory=lambda: _nothing(0, 0))
+    cell_weights: np.ndarray = field(default_factory=lambda: _nothing(0, 0))
+    bias: np.ndarray = field(default_factory=lambda: _nothing(0))
+    eta: np.ndarray = field(default_factory=lambda: _nothing(0))
+    # The score is (1 − l) Sim + l − power · log(d + softening) − declustering · crowding,
+    # with l = closeness / d. The paper has closeness 1 and the rest 0.
+    closeness: float = 1.0
+    power: float = 0.0
+    softening: float = 0.0
+    declustering: float = 0.0
+
+    def standardised(
+        self, covariates: Mapping[str, np.ndarray], shape: Sequence[int]
+    ) -> np.ndarray:
+        """The environment (feature, ...) in standard deviations. A gap counts as the mean."""
+        found, out = {**covariates, **environment(covariates)}, _nothing(len(self.names), *shape)
+        for layer, name, mean, scale in zip(out, self.names, self.mean, self.scale, strict=True):
+            np.clip((found[name] - mean) / scale, -6, 6, out=layer, where=~np.isnan(found[name]))
+        return out
+
+    def site_terms(self, network: Network, covariates: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The part of the score that depends on the station alone, as the kernel takes it."""
+        terms = _nothing(*network.pm25.shape, len(self.eta) + 1)
+        hidden = terms[..., :-1]
+        hidden += self.bias
+        layers = self.standardised(covariates, network.pm25.shape)
+        for layer, weights in zip(layers, self.site_weights, strict=True):
+            hidden += layer[..., None] * weights
+        np.exp(np.clip(2 * hidden, -60, 60), out=hidden)
+        if self.declustering:
+            terms[..., -1] = -self.declustering * crowding(network)
+        return terms
+
+    def __call__(self, query: Query, values: np.ndarray, site_terms: np.ndarray) -> np.ndarray:
+        """Weighted means (channel, hour, cell) of the network's (time, station, channel) values."""
+        query = query.near(self.neighbours + 1)
+        return attend(
+            query.points,
+            query.tiles,
+            query.sites,
+            query.active,
+            query.hours,
+            query.stations,
+            np.require(values, F, "CW"),
+            site_terms,
+            self.standardised(query.covariates, query.shape),
+            np.array(self.cell_weights, F),
+            np.array(self.eta, F),
+            np.array([self.closeness, self.power, self.softening], F),
+            self.neighbours,
+        )
+
+
+def inverse_distance(query: Query, table: np.ndarray, neighbours: int = 8) -> np.ndarray:
+    """A (time, station) table at the query's (hour, cell), by inverse distance squared."""
+    weights = Attention(neighbours, closeness=0, power=2)
+    return weights(query, table[..., None], _nothing(*table.shape, 1))[0]
+
+
+def completed(query: Query) -> Query:
+    """The query with holes in smooth covariates, such as a DEM's sea, filled from the stations.
+
+    Otherwise the edge of a source would show as a step in the map.
+    """
+    covariates = dict(query.covariates)
+    for name, values in covariates.items():
+        holes, variable = np.isnan(values), describe(name)
+        if holes.any() and not (variable.patchy or variable.classes):
+            table = query.network.covariates[name]
+            tiles = query.tiles[holes.any(axis=0)[query.tiles].any(axis=1)]
+            guess = inverse_distance(replace(query.only(~np.isnan(table)), tiles=tiles), table)
+            covariates[name] = np.where(holes, guess, values)
+    return replace(query, covariates=covariates)
+
+
+def completed_network(network: Network) -> dict[str, np.ndarray]:
+    """The stations' own covariates, with holes filled in the same way."""
+    hours = np.arange(len(network.times))
+    return completed(
+        Query.at(network, hours, network.lon, network.lat, network.covariates)
+    ).covariates

@@ -1,0 +1,124 @@
+"""Learning the attention's parameters in torch, on the error of SAtt."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pm25grid.features.attention import Attention, crowding
+from pm25grid.features.network import Network
+from pm25grid.features.query import Query
+from pm25grid.grid import great_circle
+from pm25grid.kernels.attention import LEAST_FADE
+from pm25grid.kernels.neighbours import FAR
+
+HIDDEN = 8
+STEPS = 600
+BATCH = 512
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums then add up in one order, so a seed gives one result on any number of cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def neighbour_table(query: Query, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Stations and km (hour, count) nearest to a one-cell query; FAR where there are too few."""
+    query = query.near(count)
+    km = great_circle(query.sites, query.points[:, 0])
+    order = np.argsort(km, kind="stable")
+    active = np.pad(query.active[:, order], ((0, 0), (0, count)))
+    first = np.argsort(~active, axis=1, kind="stable")[:, :count]
+    found = np.take_along_axis(active, first, axis=1)
+    return (
+        np.pad(query.stations[order], (0, count))[first],
+        np.where(found, np.pad(km[order], (0, count))[first], FAR),
+    )
+
+
+def satt(p: Mapping[str, torch.Tensor], rows: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    """Eq. 2 to 4 as printed, for a batch of rows. The last neighbour marks where weights fade."""
+    km = rows["km"]
+    cell_term = (rows["cell"] @ p["cell_weights"])[:, None]
+    similarity = torch.tanh(rows["site"] @ p["site_weights"] + cell_term + p["bias"]) @ p["eta"]
+    d = km.clamp(min=1)
+    closeness = p["closeness"] / d
+    score = (1 - closeness) * similarity + closeness
+    score = score - p["power"] * torch.log(d + p["softening"]) - p["declustering"] * rows["crowd"]
+    fade = ((1 - (km / km[:, -1:].clamp(min=1e-3)) ** 4) ** 2).clamp(min=LEAST_FADE)
+    score = torch.where(km < float(FAR), score + fade.log(), -torch.inf)
+    return (torch.softmax(score, dim=1) * rows["pm25"]).sum(dim=1)
+
+
+def gather(
+    attention: Attention,
+    network: Network,
+    covariates: Mapping[str, np.ndarray],
+    queries: Iterable[tuple[int, Query]],
+) -> dict[str, torch.Tensor]:
+    """What `satt` needs for stations' rows, and their readings as `target`."""
+    layers = np.moveaxis(attention.standardised(covariates, network.pm25.shape), 0, -1)
+    crowd, parts = crowding(network), []
+    for station, query in queries:
+        near, km = neighbour_table(query, attention.neighbours + 1)
+        pairs = query.hours[:, None], near
+        parts.append(
+            {
+                "km": km,
+                "site": layers[pairs],
+                "crowd": crowd[pairs],
+                "pm25": np.nan_to_num(network.pm25[pairs]),
+                "cell": attention.standardised(query.covariates, query.shape)[..., 0].T,
+                "target": network.pm25[query.hours, station],
+            }
+        )
+    rows = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    usable = rows["km"][:, 0] < FAR
+    return {key: torch.tensor(value[usable], dtype=torch.float32) for key, value in rows.items()}
+
+
+def learn(start: Attention, rows: Mapping[str, torch.Tensor], decay: bool, seed: int) -> Attention:
+    """Fit Eq. 2's parameters and, with `decay`, how weights fall with distance and crowding."""
+    generator = torch.Generator().manual_seed(seed)
+    weights = torch.randn(len(start.names), HIDDEN, generator=generator) * 0.3
+    free = {
+        "site_weights": weights,
+        "cell_weights": -weights,  # starts as a function of the difference: a likeness
+        "bias": torch.linspace(-1.5, 1.5, HIDDEN),
+        "eta": torch.zeros(HIDDEN),
+    }
+    if decay:
+        free |= {name: torch.zeros(()) for name in ("power", "softening", "declustering")}
+
+    def parameters() -> dict[str, torch.Tensor]:
+        fixed = {name: torch.zeros(()) for name in ("power", "softening", "declustering")}
+        p = {"closeness": torch.ones(()), **fixed, **free}
+        if decay:
+            p["power"] = 4 * torch.sigmoid(free["power"])
+            p["softening"] = 10 * torch.exp(2 * free["softening"])
+            p["declustering"] = 2 * torch.sigmoid(free["declustering"] - 1)
+        return p
+
+    optimiser = torch.optim.Adam([value.requires_grad_() for value in free.values()], lr=0.03)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
+    spread = rows["target"].std(correction=0).clamp(min=1)
+    with one_thread(), torch.enable_grad():
+        for _ in range(STEPS):
+            pick = torch.randint(len(rows["target"]), (BATCH,), generator=generator)
+            batch = {key: value[pick] for key, value in rows.items()}
+            loss = ((satt(parameters(), batch) - batch["target"]) / spread).square().mean()
+            optimiser.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(free.values(), 0.5)
+            optimiser.step()
+            schedule.step()
+    learned = {name: value.detach().numpy() for name, value in parameters().items()}
+    return replace(start, **{k: v if v.ndim else v.item() for k, v in learned.items()})

@@ -1,0 +1,87 @@
+"""Files on a disk or at any fsspec URL."""
+
+import hashlib
+import json
+import shutil
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import numpy as np
+
+from pm25grid.errors import InputError
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def absolute(path: str | PathLike[str], folder: str | PathLike[str] = ".") -> str:
+    """A URL as it is, or a local path counted from `folder`."""
+    path = fspath(path)
+    if is_url(path):
+        return path.rstrip("/")
+    return str((Path(folder) / Path(path).expanduser()).resolve())
+
+
+def digest(*parts: Any) -> str:
+    """A short name for arrays and JSON values that changes whenever they do."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hasher.update(f"{part.dtype}{part.shape}".encode())
+            hasher.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8))
+        else:
+            hasher.update(json.dumps(part, sort_keys=True, default=str).encode())
+    return hasher.hexdigest()[:20]
+
+
+def read_json(url: str) -> Any:
+    """A JSON file's content, or None if there is no such file."""
+    fs, path = fsspec.url_to_fs(url)
+    try:
+        return json.loads(fs.cat_file(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ValueError as error:
+        raise InputError(f"{url}: not valid JSON ({error})") from None
+
+
+def write_whole(url: str, content: bytes | memoryview) -> None:
+    """Write a file so that a reader finds the old content or the new, never a part."""
+    if is_url(url):
+        with fsspec.open(url, "wb") as file:
+            file.write(content)
+        return
+    partial = Path(f"{url}.partial")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    partial.write_bytes(content)
+    partial.replace(url)
+
+
+def write_json(url: str, content: Any) -> None:
+    write_whole(url, json.dumps(content, indent=1, default=str).encode())
+
+
+def listing(url: str) -> list[str]:
+    """The names in a folder; none if it is absent."""
+    fs, path = fsspec.url_to_fs(url)
+    fs.invalidate_cache()
+    try:
+        return [name.rstrip("/").rsplit("/", 1)[-1] for name in fs.ls(path, detail=False)]
+    except FileNotFoundError:
+        return []
+
+
+def remove(url: str) -> None:
+    """Delete a file or folder, if it is there."""
+    if is_url(url):
+        fs, path = fsspec.url_to_fs(url)
+        fs.invalidate_cache()
+        if fs.exists(path):
+            fs.rm(path, recursive=True)
+    elif Path(url).is_dir():  # fsspec would read brackets in a local path as a pattern
+        shutil.rmtree(url)
+    else:
+        Path(url).unlink(missing_ok=True)

@@ -1,0 +1,151 @@
+"""From a pipeline's files to `inputs.zarr` and `stations.zarr`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pm25grid.cube.inputs import Covariate, write_inputs
+from pm25grid.cube.regrid import reaches
+from pm25grid.cube.stations import write_stations
+from pm25grid.errors import InputError
+from pm25grid.files import digest
+from pm25grid.grid import FILL_HOURS, HOUR, WINDOW_HOURS, day_of, hours_of
+from pm25grid.models.training import near_area
+from pm25grid.settings import Settings
+from pm25grid.sources.catalog import PRODUCTS, Source, product
+from pm25grid.sources.field import BadFile, Field, hourly
+from pm25grid.sources.find import File, find
+from pm25grid.sources.stations import read_stations
+
+
+@dataclass
+class Found:
+    """A pipeline's files. Finding them opens none and needs no cluster."""
+
+    settings: Settings
+    readings: list[File]
+    locations: Any
+    sources: list[Source]
+
+    @classmethod
+    def of(cls, settings: Settings, folder: str) -> "Found":
+        lists = settings.stations.locations
+        order = [*PRODUCTS, *settings.sources]
+        return cls(
+            settings,
+            find(settings.stations.readings, folder),
+            {since: find(files, folder) for since, files in lists.items()}
+            if isinstance(lists, dict)
+            else find(lists, folder),
+            [
+                Source(name, product(name, **entry.options), find(entry.files, folder))
+                for name, entry in sorted(settings.sources.items(), key=lambda s: order.index(s[0]))
+            ],
+        )
+
+    def days(self, around_hours: int = 0) -> np.ndarray:
+        """The days of the run and of its training period."""
+        periods = self.settings.period, self.settings.training_period
+        return np.union1d(*(period.widened(around_hours).days for period in periods))
+
+    def read(self) -> xr.Dataset:
+        """Open every file and check that the run can be made. Returns the readings."""
+        options = self.settings.stations.model_dump(
+            include={"timezone", "stamp", "checks", "keep", "drop"}
+        )
+        window = hours_of(self.days(WINDOW_HOURS))
+        readings = read_stations(self.readings, self.locations, hours=window, **options)
+        hours = hours_of(self.days(FILL_HOURS))
+        readings = readings.reindex(time=hours, fill_value={"flag": 0})
+        readings.attrs["margin_km"] = self.settings.stations.margin_km
+        if span := self.settings.training:
+            readings.attrs["training"] = [str(span.start), str(span.end)]
+        self._check_readings(readings)
+        for source in self.sources:
+            self._check_overlap(source.scan(hours_of(self.days())))
+        return readings
+
+    def _check_readings(self, readings: xr.Dataset) -> None:
+        settings, named = (
+            self.settings,
+            f"{self.readings[0]}{' and the others' * bool(self.readings[1:])}",
+        )
+        times, known = readings["time"].values, ~np.isnan(readings["pm25"].values)
+        hours = settings.period.hours
+        heard = times[known.any(axis=1)]
+        heard = heard[
+            (heard >= hours[0] - FILL_HOURS * HOUR) & (heard <= hours[-1] + FILL_HOURS * HOUR)
+        ]
+        if not len(heard):
+            raise InputError(f"{named}: no readings from {settings.period}")
+        if max(heard[0] - hours[0], hours[-1] - heard[-1]) > FILL_HOURS * HOUR:
+            first, last = day_of(heard[[0, -1]]).astype("M8[D]")
+            raise InputError(
+                f"{named}: the readings run from {first} to {last}, but the period is "
+                f"{settings.period}; add the files or change `start` and `end`"
+            )
+        if not (near_area(readings, settings.grid) & known.any(axis=0)).any():
+            km = settings.grid.distance(readings["lon"].values, readings["lat"].values)[
+                known.any(axis=0)
+            ]
+            lists = (
+                self.locations.values() if isinstance(self.locations, dict) else [self.locations]
+            )
+            raise InputError(
+                f"{next(iter(lists))[0]}: no station with readings lies within "
+                f"{settings.stations.margin_km:g} km of the region {list(settings.region)}; the "
+                f"nearest is {km.min():,.0f} km away"
+            )
+
+    def _check_overlap(self, source: Source) -> None:
+        """A source of another place or year would otherwise pass as one that is always missing."""
+        fields, hours = list(map(hourly, source.fields)), hours_of(self.days())
+        if all(len(Covariate([field]).missing(hours)) == len(hours) for field in fields):
+            first, last = fields[0].times[[0, -1]].astype("M8[D]")
+            raise InputError(
+                f"{source.files[0]}: {source.name} runs from {first} to {last}, outside {self.settings.period}"
+            )
+        if not reaches(fields[0], self.settings.grid):
+            raise InputError(f"{source.files[0]}: {source.name} lies outside the region")
+
+    @property
+    def covariates(self) -> dict[str, Covariate]:
+        fields: dict[str, list[Field]] = {}
+        for source in self.sources:
+            for field in source.fields:
+                fields.setdefault(field.name, []).append(hourly(field))
+        for name, layers in fields.items():
+            if len(layers) > 1 and any(layer.valid_days is not None for layer in layers):
+                raise InputError(
+                    f"{layers[0].files[0]} and {layers[1].files[0]} both give {name}; keep one"
+                )
+        options = {name: entry.options for name, entry in self.settings.sources.items()}
+        return {
+            name: Covariate(layers, digest(options.get(name))) for name, layers in fields.items()
+        }
+
+    def write(self, output: str, readings: xr.Dataset, attrs: dict[str, Any]) -> dict[str, int]:
+        """Write both stores, and return how many parts of each had to be made."""
+        grid, days = self.settings.grid, self.settings.period.days
+        while True:
+            covariates = self.covariates
+            try:
+                return {
+                    "stations.zarr": write_stations(
+                        f"{output}/stations.zarr",
+                        readings.assign_attrs(attrs),
+                        covariates,
+                        self.days(),
+                    ),
+                    "inputs.zarr": write_inputs(
+                        f"{output}/inputs.zarr", covariates, grid, days, attrs
+                    ),
+                }
+            except BadFile as error:  # damage past a file's header shows only now
+                owners = [s for s in self.sources if any(p.file == error.file for p in s.pieces)]
+                if not owners:
+                    raise
+                for source in owners:
+                    source.set_aside(error)

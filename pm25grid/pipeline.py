@@ -1,0 +1,243 @@
+"""A pipeline file, run: ingest, train, predict and the daily means."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from pm25grid import cluster, output, tasks
+from pm25grid.cube import daily, frames
+from pm25grid.cube.inputs import open_inputs
+from pm25grid.cube.store import Array, Part, digests, open_store, update
+from pm25grid.errors import InputError
+from pm25grid.files import absolute, digest, listing
+from pm25grid.grid import WINDOW_HOURS, hours_of, step_of
+from pm25grid.ingest import Found
+from pm25grid.models import load_model, model_class, storage
+from pm25grid.models.base import Model
+from pm25grid.models.blocks import RESULT, stored
+from pm25grid.settings import Settings, checked, read_settings
+from pm25grid.summary import Summary
+from pm25grid.variables import VARIABLES
+
+
+def _network_digests(
+    url: str, name: str, stations: xr.Dataset, days: list[np.datetime64]
+) -> list[str]:
+    """For each day, a name for all that its maps take from the stations."""
+    model, names = stored(url, name), []
+    for day in days:
+        network = model.network(stations, hours_of(np.array([day])))
+        used = network.basis.any(axis=0)  # so a station that joins later outdates nothing
+        tables = (network.pm25, network.basis, *network.covariates.values())
+        names.append(digest(network.lon[used], network.lat[used], *(t[:, used] for t in tables)))
+    return names
+
+
+class Pipeline:
+    """The job that a pipeline file describes. Each step skips what is up to date.
+
+    Steps run on the Dask client that is current, on `scheduler`, or on a local cluster of
+    `workers` cores. `summary` tells what the last step read, dropped and wrote.
+    """
+
+    def __init__(
+        self,
+        settings: Settings | dict[str, Any],
+        folder: str | PathLike[str] = ".",
+        *,
+        scheduler: str | None = None,
+        workers: int | None = None,
+        progress: bool = True,
+        processes: bool = False,
+    ) -> None:
+        self.settings = (
+            settings if isinstance(settings, Settings) else checked(settings, "settings")
+        )
+        self.folder = absolute(folder)
+        self.output = absolute(self.settings.output.replace("\\", "/"), self.folder)
+        self.progress, self.summary = progress, Summary(self.output)
+        self._connect = partial(cluster.connected, scheduler, workers, processes)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], **options: Any) -> Self:
+        """Read a pipeline file. Its relative paths start at its own folder."""
+        file = Path(path).expanduser()
+        return cls(read_settings(file), file.parent, **options)
+
+    def ingest(self) -> tuple[xr.Dataset, xr.Dataset]:
+        """Write `inputs.zarr` and `stations.zarr`, and return both lazily."""
+        with self._ingested():
+            return self.inputs, open_store(f"{self.output}/stations.zarr")
+
+    def train(self) -> Model:
+        """Fit the model afresh and store it in `model/`."""
+        with self._ingested() as found:
+            return self._train(found)
+
+    def predict(self) -> xr.Dataset:
+        """Write the cubes with the stored model, and return the hourly one lazily."""
+        storage.header(f"{self.output}/model")
+        with self._ingested() as found:
+            if reason := self._outdated(found):
+                raise InputError(f"{self.output}/model: {reason}; `pm25grid train` makes a new one")
+            return self._predict(load_model(f"{self.output}/model"))
+
+    def run(self) -> xr.Dataset:
+        """All steps. A stored model is kept unless its settings or sources have changed."""
+        with self._ingested() as found:
+            stale = self._outdated(found)
+            return self._predict(
+                self._train(found) if stale else load_model(f"{self.output}/model")
+            )
+
+    @property
+    def inputs(self) -> xr.Dataset:
+        return open_inputs(f"{self.output}/inputs.zarr")
+
+    @property
+    def stations(self) -> xr.Dataset:
+        """Read on use but without Dask, so that a task can take the hours it needs."""
+        return open_store(f"{self.output}/stations.zarr", dask=False)
+
+    @property
+    def _attrs(self) -> dict[str, Any]:
+        return {
+            "Conventions": "CF-1.11",
+            "title": self.settings.title or "PM2.5 at 1 km",
+            "pm25grid_settings": self.settings.model_dump_json(
+                exclude={"output"}, exclude_none=True
+            ),
+        }
+
+    @contextmanager
+    def _ingested(self) -> Iterator[Found]:
+        """Check everything that can be checked, and only then write."""
+        self.summary = Summary(self.output)
+        output.check_ours(self.output)
+        found = Found.of(self.settings, self.folder)
+        shown = tasks.show_progress.set(self.progress)
+        try:
+            with self._connect():
+                readings = found.read()
+                with output.claimed(self.output):
+                    made = found.write(self.output, readings, self._attrs)
+                    self.summary.ingested(found, readings, self.stations, made)
+                    del readings
+                    yield found
+        finally:
+            tasks.show_progress.reset(shown)
+
+    def _model_recipe(self, found: Found) -> dict[str, Any]:
+        settings = self.settings
+        lists = found.locations
+        files = [file for source in found.sources for file in source.files]
+        files += [
+            f for group in (lists.values() if isinstance(lists, dict) else [lists]) for f in group
+        ]
+        chosen = settings.model_dump(
+            mode="json", exclude={"end", "output", "title"}, exclude_defaults=True
+        )
+        if settings.training:
+            del chosen["start"]
+        return {
+            "settings": {name: digest(value) for name, value in chosen.items()},
+            "files": {digest(file.url.removeprefix(self.folder)): file.stamp for file in files},
+        }
+
+    def _outdated(self, found: Found) -> str | None:
+        """Why the stored model cannot serve, if it cannot. New files and a later end are no reason."""
+        if "model.json" not in listing(f"{self.output}/model"):
+            return "there is no model"
+        header = storage.header(f"{self.output}/model")
+        old, new = header["notes"].get("recipe"), self._model_recipe(found)
+        if old is None:  # saved there from Python, on purpose
+            return None
+        if changed := {key for key, _ in old["settings"].items() ^ new["settings"].items()}:
+            return f"`{min(changed)}` has changed since it was trained"
+        if any(new["files"].get(name, stamp) != stamp for name, stamp in old["files"].items()):
+            return "a source or station list has changed since it was trained"
+        if header["notes"]["covariates"] != sorted(map(str, self.inputs.data_vars)):
+            return "the sources give other variables than it was trained on"
+        return None
+
+    def _train(self, found: Found) -> Model:
+        settings, inputs = self.settings.model, self.inputs
+        model = model_class(settings.kind)(**settings.options).fit(inputs, self.stations)
+        notes = {
+            "recipe": self._model_recipe(found),
+            "covariates": sorted(map(str, inputs.data_vars)),
+        }
+        model.save(f"{self.output}/model", **notes)
+        self.summary.model(model, trained=True)
+        return model
+
+    def _predict(self, model: Model) -> xr.Dataset:
+        from pm25grid.report.quicklook import quicklook
+
+        grid, days = self.settings.grid, self.settings.period.days
+        inputs, stations = self.inputs, self.stations
+        attrs = self._attrs | {
+            "model": model.kind,
+            "model_id": model.id_,
+            "model_settings": json.dumps(model.settings),
+            "time_window_hours": WINDOW_HOURS,
+        }
+        recipes, names = self._day_recipes(model, inputs, stations), RESULT.names or ()
+
+        def hours(index: int) -> list[da.Array]:
+            cube = model.predict(inputs.isel(time=slice(24 * index, 24 * index + 24)), stations)
+            return [cube[name].data for name in names]
+
+        made = {}
+        made["hourly.zarr"] = update(
+            f"{self.output}/hourly.zarr",
+            frames.hourly(grid, hours_of(days)).assign_attrs(attrs),
+            {n: Array(frames.HOURLY_CHUNKS, VARIABLES[n]) for n in names},
+            [Part(names, i, recipe, partial(hours, i)) for i, recipe in enumerate(recipes)],
+        )
+        hourly = open_store(f"{self.output}/hourly.zarr")
+
+        def day(index: int) -> list[da.Array]:
+            return daily.day_mean(hourly.isel(time=slice(24 * index, 24 * index + 24)))
+
+        made["daily.zarr"] = update(
+            f"{self.output}/daily.zarr",
+            frames.daily(grid, days).assign_attrs(attrs),
+            {n: Array(frames.DAILY_CHUNKS, VARIABLES[n], daily.ATTRS.get(n)) for n in daily.NAMES},
+            [Part(daily.NAMES, i, recipe, partial(day, i)) for i, recipe in enumerate(recipes)],
+        )
+        quicklook(self.output, stations)
+        self.summary.model(model, trained=False)
+        self.summary.predicted(made)
+        return hourly
+
+    def _day_recipes(self, model: Model, inputs: xr.Dataset, stations: xr.Dataset) -> list[str]:
+        days = self.settings.period.days
+        work = partial(_network_digests, model.url_, model.id_, stations)
+        networks = [
+            n
+            for names in tasks.each("compare days", work, tasks.batched(list(days), 16))
+            for n in names
+        ]
+        held = {name: digests(f"{self.output}/inputs.zarr", name) for name in model.covariates_}
+        recipes = []
+        for index, (day, network) in enumerate(zip(days, networks, strict=True)):
+            used = []
+            for name, parts in held.items():
+                keys = ["", str(index)]
+                if (axis := f"time_{name}") in inputs.dims:
+                    steps = step_of(
+                        inputs[axis].values, hours_of(day), inputs[name].attrs["valid_days"]
+                    )
+                    keys = list(map(str, steps))
+                used.append([parts.get(key) for key in keys])
+            recipes.append(digest(model.id_, self.settings.grid, day, network, used))
+        return recipes

@@ -1,0 +1,253 @@
+"""The pipeline file."""
+
+import inspect
+import re
+import tomllib
+import typing
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import charset_normalizer
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import field_validator as checks_field
+from pydantic import model_validator as checks_all
+
+from pm25grid.errors import InputError, suggest
+from pm25grid.grid import REGIONS, Grid, Period
+from pm25grid.models import KINDS, model_class
+from pm25grid.sources.catalog import product
+from pm25grid.sources.quality import CHECKS
+from pm25grid.sources.readings import FIRST_YEAR, zone_of
+from pm25grid.variables import PRODUCTS
+
+LIMITS = (60, 0, 150, 60)  # west, south, east, north: days are China's, so the area must be too
+MOST_YEARS = 20
+RESERVED = {*PRODUCTS, "pm25_raw", "flag", "code", "name", "city", "station", "time", "lon", "lat"}
+RESERVED |= {"satt", "spread", "month", "day", "hour", "bounds", "time_bounds"}
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _day(value: Any) -> Any:
+    if isinstance(value, str | int):
+        spelled = r"(\d{4})(?:[-/.年](\d\d?)[-/.月](\d\d?)日?|(\d\d)(\d\d))"
+        if not (parts := re.fullmatch(spelled, str(value).strip())):
+            raise ValueError(f"'{value}' is not a date; write it like 2019-01-31")
+        return date(*(int(part) for part in parts.groups() if part))
+    return value
+
+
+def _moment(value: Any) -> Any:
+    if isinstance(value, str) and ":" in value:
+        value = datetime.fromisoformat(value)
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.astimezone(zone_of("+08:00")).replace(tzinfo=None)
+    return _day(value)
+
+
+def _listed(value: Any) -> Any:
+    return [str(value)] if isinstance(value, str | Path) else value
+
+
+Lower = BeforeValidator(_lower)
+Day = Annotated[date, BeforeValidator(_day)]
+Moment = Annotated[datetime | date, BeforeValidator(_moment)]
+Files = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @checks_all(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        plain = {str(key).lower().replace("-", "_"): value for key, value in table.items()}
+        if len(plain) < len(table):
+            raise ValueError("a key is given twice, in different letter case")
+        for key in plain:
+            if key not in cls.model_fields:
+                above = cls is not Settings and key in Settings.model_fields
+                hint = (
+                    "it belongs above the first [table]"
+                    if above
+                    else suggest(key, cls.model_fields)
+                )
+                raise ValueError(f"unknown key '{key}'; {hint}")
+        return plain
+
+
+class Span(Section):
+    start: Day
+    end: Day
+
+    @checks_all(mode="after")
+    def _in_order(self) -> Self:
+        if self.end < self.start:
+            raise ValueError(f"end ({self.end}) is before start ({self.start})")
+        if self.start.year < FIRST_YEAR or self.end.year > date.today().year + 1:
+            raise ValueError(f"{self.period} is not between {FIRST_YEAR} and next year")
+        if (self.end - self.start).days > 366 * MOST_YEARS:
+            raise ValueError(f"{self.period} is past the limit of {MOST_YEARS} years")
+        return self
+
+    @property
+    def period(self) -> Period:
+        return Period(self.start, self.end)
+
+
+class Override(Section):
+    station: str | None = None
+    start: Moment | None = None
+    end: Moment | None = None
+
+
+class Stations(Section):
+    readings: Files
+    locations: Files | dict[Day, Files]
+    margin_km: float = Field(300, ge=0, le=10_000)
+    timezone: str | None = None
+    stamp: Annotated[Literal["end", "start"], Lower] = "end"
+    checks: list[Annotated[str, Lower]] = list(CHECKS)
+    keep: list[Override] = []
+    drop: list[Override] = []
+    conditions: Annotated[Literal["cnemc", "ambient", "standard"], Lower] = "cnemc"
+
+    @checks_field("timezone")
+    @classmethod
+    def _real_zone(cls, name: str | None) -> str | None:
+        if name:
+            zone_of(name)
+        return name
+
+
+class SourceFiles(Section):
+    files: Files
+    variable: str | int | None = None
+    method: Annotated[Literal["smooth", "mode", "conservative"] | None, Lower] = None
+    valid_days: float | None = Field(None, ge=0)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"files"})
+
+
+class ModelSettings(Section):
+    kind: Annotated[str, Lower] = "stattenrf"
+    preset: Annotated[Literal["paper"] | None, Lower] = None
+    seed: int | None = Field(None, ge=0)
+    trees: int | None = Field(None, ge=1, le=2000)
+    rows: int | None = Field(None, ge=100, le=5_000_000)
+    neighbours: int | None = Field(None, ge=1, le=128)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"kind"}, exclude_none=True)
+
+    @checks_all(mode="after")
+    def _fits_the_kind(self) -> Self:
+        if self.kind not in KINDS:
+            raise ValueError(f"unknown kind '{self.kind}'; {suggest(self.kind, KINDS)}")
+        if odd := self.options.keys() - inspect.signature(model_class(self.kind)).parameters:
+            raise ValueError(f"the kind '{self.kind}' has no setting '{min(odd)}'")
+        return self
+
+
+class Settings(Span):
+    region: tuple[float, float, float, float]
+    output: Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)] = Field(
+        min_length=1
+    )
+    title: str | None = None
+    training: Span | None = None
+    stations: Stations
+    sources: dict[str, SourceFiles] = {}
+    model: ModelSettings = ModelSettings()
+
+    @checks_field("region", mode="before")
+    @classmethod
+    def _named(cls, region: Any) -> Any:
+        if isinstance(region, str) and _lower(region) in REGIONS:
+            return REGIONS[_lower(region)]
+        if not isinstance(region, list | tuple) or len(region) != 4:
+            raise ValueError(
+                f'must be "bth", "china" or [west, south, east, north], not {region!r}'
+            )
+        return region
+
+    @checks_field("region")
+    @classmethod
+    def _around_china(cls, box: tuple[float, ...]) -> tuple[float, ...]:
+        west, south, east, north = box
+        if not (
+            LIMITS[0] <= west < east - 1e-6 < LIMITS[2]
+            and LIMITS[1] <= south < north - 1e-6 < LIMITS[3]
+        ):
+            raise ValueError(
+                f"{list(box)} is not [west, south, east, north] within {LIMITS[0]}-{LIMITS[2]}°E "
+                f"and {LIMITS[1]}-{LIMITS[3]}°N"
+            )
+        return box
+
+    @checks_field("sources", mode="before")
+    @classmethod
+    def _as_tables(cls, sources: Any) -> Any:
+        if not isinstance(sources, dict):
+            return sources
+        return {
+            _lower(name).replace("-", "_"): entry
+            if isinstance(entry, dict | SourceFiles)
+            else {"files": entry}
+            for name, entry in sources.items()
+        }
+
+    @checks_field("sources")
+    @classmethod
+    def _readable(cls, sources: dict[str, SourceFiles]) -> dict[str, SourceFiles]:
+        for name, entry in sources.items():
+            product(name, **entry.options)
+            if name in RESERVED or not re.fullmatch(r"(?!time_)[a-z][a-z0-9]*(_[a-z0-9]+)*", name):
+                raise ValueError(f"'{name}' cannot name a predictor; use another plain word")
+        return sources
+
+    @property
+    def grid(self) -> Grid:
+        return Grid.covering(*self.region)
+
+    @property
+    def training_period(self) -> Period:
+        return (self.training or self).period
+
+
+def checked(table: typing.Mapping[str, Any], label: str) -> Settings:
+    try:
+        return Settings.model_validate(dict(table))
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        where = ".".join(str(part) for part in error["loc"] if re.fullmatch(r"\w+", str(part)))
+        if error["type"] == "missing":
+            raise InputError(f"{label}: '{where}' is missing") from None
+        cause = error["msg"].removeprefix("Value error, ")
+        if error["type"] != "value_error":
+            cause = f"{cause[0].lower()}{cause[1:]}, not {error['input']!r}"
+        raise InputError(f"{label}: {where + ': ' if where else ''}{cause}") from None
+
+
+def read_settings(path: Path) -> Settings:
+    try:
+        text = charset_normalizer.from_path(
+            path, cp_isolation=["utf_8", "gb18030", "utf_16"], threshold=1
+        ).best()
+        table = tomllib.loads(str(text).lstrip("\ufeff"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"line (\d+)", str(error))
+        culprit = str(text).splitlines()[int(line[1]) - 1].strip() if line else ""
+        hint = "; write paths with / or in 'single quotes'" if "\\" in culprit else ""
+        raise InputError(f"{path}: not valid TOML: {error}: {culprit[:80]}{hint}") from None
+    return checked(table, str(path))

@@ -1,0 +1,167 @@
+"""Tables as people save them: CSV with any separator, xlsx, Parquet or GeoJSON points."""
+
+import csv
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import charset_normalizer
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from pm25grid.errors import InputError
+
+SEPARATORS = ",;\t|，"
+Columns = Mapping[str, Collection[str]]
+
+# Spellings of column names, as `key` leaves them. Earlier ones win.
+STATION = (
+    *(
+        "监测点编码",
+        "站点编码",
+        "站点编号",
+        "站号",
+        "stationcode",
+        "stationid",
+        "sitecode",
+        "siteid",
+    ),
+    *("code", "station", "site", "sites", "站点", "监测点", "id"),
+)
+LON = ("经度", "lon", "lng", "long", "longitude", "x")
+LAT = ("纬度", "lat", "latitude", "y")
+CITY = ("城市", "city", "area")
+PM25 = ("pm25", "pm25davg", "pm25浓度", "细颗粒物", "value", "concentration", "浓度")
+
+
+def key(cell: str) -> str:
+    """A header without case, spacing, punctuation or a unit in brackets."""
+    plain = unicodedata.normalize("NFKC", cell).casefold()
+    return re.sub(r"[\W_]+", "", re.sub(r"\(.*?\)|\[.*?\]|[uμ]g.?m.?3", "", plain))
+
+
+def locate(header: Sequence[str], columns: Columns) -> dict[str, int]:
+    """The place in a header of each of `columns` that it has."""
+    keys = [key(cell) for cell in header]
+    return {
+        name: keys.index(next(spelling for spelling in spellings if spelling in keys))
+        for name, spellings in columns.items()
+        if not set(spellings).isdisjoint(keys)
+    }
+
+
+def _sheets(label: str, content: bytes) -> list[str]:
+    """A file's tables as separated text."""
+    try:
+        if content.startswith(b"PK"):
+            book = pd.read_excel(
+                io.BytesIO(content),
+                None,
+                header=None,
+                dtype=str,
+                na_filter=False,
+                engine="openpyxl",
+            )
+            return [sheet.to_csv(header=False, index=False) for sheet in book.values()]
+        if content.startswith(b"PAR1"):
+            frame = pd.read_parquet(io.BytesIO(content))
+            return [frame.to_csv(index=any(frame.index.names))]
+        if content.lstrip().startswith(b"{"):
+            points = [
+                dict(zip(("lon", "lat"), point["geometry"]["coordinates"], strict=False))
+                | point["properties"]
+                for point in json.loads(content)["features"]
+            ]
+            return [pd.DataFrame(points).to_csv(index=False)]
+    except Exception as error:  # each library has errors of its own for a damaged file
+        raise InputError(f"{label}: cannot be read; it may be truncated ({error})") from None
+    encodings = ["utf_8", "gb18030", "utf_16", "cp1252"]
+    text = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1).best()
+    if text is None or content.startswith(b"\xd0\xcf"):
+        raise InputError(f"{label}: not a table that can be read; save it as CSV (UTF-8) or xlsx")
+    return [str(text).lstrip("\ufeff")]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The text of a table from its first row on. That row is `header`, on line `line`."""
+
+    label: str
+    text: str
+    separator: str
+    header: list[str]
+    line: int
+
+    @classmethod
+    def read(cls, label: str, content: bytes, starts: Callable[[list[str]], bool]) -> list[Self]:
+        """Each sheet that has a row for which `starts` holds; titles above it are passed over."""
+        tables = (cls._find(label, sheet, starts) for sheet in _sheets(label, content))
+        return [table for table in tables if table]
+
+    @classmethod
+    def _find(cls, label: str, text: str, starts: Callable[[list[str]], bool]) -> Self | None:
+        lines = re.finditer(r"([^\r\n]*)(?:\r*\n|\r|$)", text)
+        for number, line in zip(range(1, 51), lines, strict=False):
+            for separator in SEPARATORS:
+                if separator in line[1] and len(line[1]) < csv.field_size_limit():
+                    cells = [cell.strip() for cell in split(line[1], separator)]
+                    if starts(cells):
+                        return cls(label, text[line.start() :], separator, cells, number)
+        return None
+
+    def misshapen(self, line: int, cells: int) -> InputError:
+        cause = "; the file may be truncated" if cells < len(self.header) else ""
+        return InputError(
+            f"{self.label}, line {line}: {cells} fields where line {self.line} has "
+            f"{len(self.header)}{cause}"
+        )
+
+    def frame(self, places: Mapping[str, int], headed: bool = True) -> pd.DataFrame:
+        """Some columns as stripped text, indexed by line number, without empty rows."""
+        names, skipped, refused = [str(i) for i in range(len(self.header))], [], []
+
+        def odd_row(row: pyarrow.csv.InvalidRow) -> str:
+            if row.text.strip(f' \t"{self.separator}') and not row.text.lstrip().startswith("#"):
+                refused.append(self.misshapen(row.number + self.line - 1, row.actual_columns))
+                return "error"
+            skipped.append(row.number)
+            return "skip"
+
+        separator = self.separator if self.separator.isascii() else "\t"
+        try:
+            table = pyarrow.csv.read_csv(
+                io.BytesIO(self.text.replace(self.separator, separator).encode()),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=odd_row,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    include_columns=[names[i] for i in set(places.values())],
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            raise (refused[0] if refused else InputError(f"{self.label}: {error}")) from None
+        frame = pd.DataFrame(
+            {n: table[names[i]].to_pandas().str.strip() for n, i in places.items()}
+        )
+        frame.index = pd.RangeIndex(1, len(frame) + len(skipped) + 1).difference(skipped)
+        frame.index += self.line - 1
+        keep = (frame != "").any(axis=1)
+        if headed:  # joined files repeat their header
+            keep &= (frame != [self.header[i] for i in places.values()]).any(axis=1)
+        return frame[keep]
+
+
+def split(line: str, separator: str) -> list[str]:
+    if '"' not in line:
+        return line.split(separator)
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))

@@ -1,0 +1,118 @@
+"""Running work on the current Dask client, or on threads without one, with a progress bar."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar
+
+import dask
+import dask.array as da
+import distributed
+from dask.delayed import Delayed
+from rich import progress as bars
+from rich.console import Console
+
+T = TypeVar("T")
+show_progress = ContextVar("show_progress", default=False)
+
+
+class Sealed(Generic[T]):
+    """An object that Dask passes on whole, without searching or hashing it."""
+
+    def __init__(self, content: T) -> None:
+        self.content, self._token = content, uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+
+def shared(content: Any) -> Delayed:
+    """An object that enters a graph once, however many tasks take it. They get it `Sealed`."""
+    return dask.delayed(Sealed(content), name=f"shared-{uuid.uuid4().hex}", traverse=False)
+
+
+def batched(items: Sequence[T], size: int) -> list[list[T]]:
+    return [list(items[i : i + size]) for i in range(0, len(items), size)]
+
+
+def client() -> distributed.Client | None:
+    """The caller's client. Inside a task there is none, as tasks must not wait for tasks."""
+    try:
+        distributed.get_worker()
+    except ValueError:
+        try:
+            return distributed.get_client()
+        except ValueError:
+            pass
+    return None
+
+
+@contextmanager
+def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
+    """A bar on standard error, and the function that moves it."""
+    columns = (bars.TaskProgressColumn(), bars.TimeRemainingColumn(elapsed_when_finished=True))
+    with bars.Progress(
+        bars.TextColumn(f"{label:<18}", markup=False),
+        bars.BarColumn(),
+        *columns,
+        console=Console(stderr=True),
+        disable=not (show_progress.get() and total),
+    ) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def _call(function: Sealed[Callable[[Any], T]], item: Sealed[Any]) -> T:
+    return function.content(item.content)
+
+
+def each(label: str, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """`function` of each item, as one task each. The function's data is sent once."""
+    common = shared(function)
+    calls = [dask.delayed(_call)(common, shared(item)) for item in items]
+    with progress(label, len(calls)) as advance:
+        if not (current := client()):
+            results = list(dask.compute(*calls))
+            advance(len(calls))
+            return results
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}):
+            futures = current.compute(calls, optimize_graph=False)
+        for future in distributed.as_completed(futures):
+            if future.status != "finished":
+                future.result()
+            advance(1)
+        return current.gather(futures)
+
+
+def stream(label: str, total: int, slabs: Iterable[tuple[da.Array, list[tuple[int, ...]]]]) -> int:
+    """Compute some blocks of each of `total` arrays, and return how many blocks that was.
+
+    Only a few arrays are in the scheduler at a time, so no graph grows with the period.
+    """
+    current, count = client(), 0
+    waiting = distributed.as_completed() if current else None
+    shares: dict[Any, float] = {}
+
+    def drain(limit: int) -> None:
+        while waiting is not None and len(shares) > limit:
+            future = next(waiting)
+            if future.status != "finished":
+                future.result()
+            advance(shares.pop(future.key))
+
+    with progress(label, total) as advance:
+        for array, blocks in slabs:
+            keys = [(array.name, *block) for block in blocks]
+            graph = da.optimize(array.__dask_graph__(), keys)
+            count += len(keys)
+            if current and waiting is not None and keys:
+                shares |= dict.fromkeys(keys, 1 / len(keys))
+                waiting.update(current.get(graph, keys, sync=False))
+                drain(8 * max(sum(current.nthreads().values()), 4))
+            else:
+                dask.threaded.get(graph, keys)
+                advance(1)
+        drain(0)
+        advance(1e-6)
+    return count
