@@ -10,6 +10,14 @@ import distributed
 from pm25grid import tasks
 from pm25grid.errors import InputError
 
+# One thread a worker. Dask's usual trimming would return each block's memory to the system and
+# fault it in again, which costs a third of the run.
+_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), 1),
+    "MALLOC_TRIM_THRESHOLD_": 2**29,
+    "MALLOC_MMAP_THRESHOLD_": 2**25,
+}
+
 
 @contextmanager
 def connected(
@@ -32,6 +40,7 @@ def connected(
     else:
         cores = workers or dask.system.CPU_COUNT
         with (
+            dask.config.set({"distributed.nanny.pre-spawn-environ": _ENVIRONMENT}),
             distributed.LocalCluster(
                 n_workers=cores if processes else 1,
                 threads_per_worker=1 if processes else cores,

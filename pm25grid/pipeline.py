@@ -1,6 +1,5 @@
 """A pipeline file, run: ingest, train, predict and the daily means."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -8,37 +7,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-import dask.array as da
-import numpy as np
 import xarray as xr
 
 from pm25grid import cluster, output, tasks
-from pm25grid.cube import daily, frames
 from pm25grid.cube.inputs import open_inputs
-from pm25grid.cube.store import Array, Part, digests, open_store, update
+from pm25grid.cube.store import open_store
 from pm25grid.errors import InputError
-from pm25grid.files import absolute, digest, listing
-from pm25grid.grid import WINDOW_HOURS, hours_of, step_of
+from pm25grid.files import absolute, digest, listing, write_whole
 from pm25grid.ingest import Found
 from pm25grid.models import load_model, model_class, storage
 from pm25grid.models.base import Model
-from pm25grid.models.blocks import RESULT, stored
+from pm25grid.predict import write_cubes
 from pm25grid.settings import Settings, checked, read_settings
 from pm25grid.summary import Summary
-from pm25grid.variables import VARIABLES
-
-
-def _network_digests(
-    url: str, name: str, stations: xr.Dataset, days: list[np.datetime64]
-) -> list[str]:
-    """For each day, a name for all that its maps take from the stations."""
-    model, names = stored(url, name), []
-    for day in days:
-        network = model.network(stations, hours_of(np.array([day])))
-        used = network.basis.any(axis=0)  # so a station that joins later outdates nothing
-        tables = (network.pm25, network.basis, *network.covariates.values())
-        names.append(digest(network.lon[used], network.lat[used], *(t[:, used] for t in tables)))
-    return names
 
 
 class Pipeline:
@@ -83,7 +64,7 @@ class Pipeline:
             return self._train(found)
 
     def predict(self) -> xr.Dataset:
-        """Write the cubes with the stored model, and return the hourly one lazily."""
+        """Write the cubes with the stored model, and return the finest in time, lazily."""
         storage.header(f"{self.output}/model")
         with self._ingested() as found:
             if reason := self._outdated(found):
@@ -182,62 +163,9 @@ class Pipeline:
     def _predict(self, model: Model) -> xr.Dataset:
         from pm25grid.report.quicklook import quicklook
 
-        grid, days = self.settings.grid, self.settings.period.days
-        inputs, stations = self.inputs, self.stations
-        attrs = self._attrs | {
-            "model": model.kind,
-            "model_id": model.id_,
-            "model_settings": json.dumps(model.settings),
-            "time_window_hours": WINDOW_HOURS,
-        }
-        recipes, names = self._day_recipes(model, inputs, stations), RESULT.names or ()
-
-        def hours(index: int) -> list[da.Array]:
-            cube = model.predict(inputs.isel(time=slice(24 * index, 24 * index + 24)), stations)
-            return [cube[name].data for name in names]
-
-        made = {}
-        made["hourly.zarr"] = update(
-            f"{self.output}/hourly.zarr",
-            frames.hourly(grid, hours_of(days)).assign_attrs(attrs),
-            {n: Array(frames.HOURLY_CHUNKS, VARIABLES[n]) for n in names},
-            [Part(names, i, recipe, partial(hours, i)) for i, recipe in enumerate(recipes)],
-        )
-        hourly = open_store(f"{self.output}/hourly.zarr")
-
-        def day(index: int) -> list[da.Array]:
-            return daily.day_mean(hourly.isel(time=slice(24 * index, 24 * index + 24)))
-
-        made["daily.zarr"] = update(
-            f"{self.output}/daily.zarr",
-            frames.daily(grid, days).assign_attrs(attrs),
-            {n: Array(frames.DAILY_CHUNKS, VARIABLES[n], daily.ATTRS.get(n)) for n in daily.NAMES},
-            [Part(daily.NAMES, i, recipe, partial(day, i)) for i, recipe in enumerate(recipes)],
-        )
-        quicklook(self.output, stations)
+        made = write_cubes(self.output, model, self.inputs, self.stations, self._attrs)
+        cube = open_store(f"{self.output}/{next(iter(made))}")
+        write_whole(f"{self.output}/quicklook.png", quicklook(self.output, cube, self.stations))
         self.summary.model(model, trained=False)
         self.summary.predicted(made)
-        return hourly
-
-    def _day_recipes(self, model: Model, inputs: xr.Dataset, stations: xr.Dataset) -> list[str]:
-        days = self.settings.period.days
-        work = partial(_network_digests, model.url_, model.id_, stations)
-        networks = [
-            n
-            for names in tasks.each("compare days", work, tasks.batched(list(days), 16))
-            for n in names
-        ]
-        held = {name: digests(f"{self.output}/inputs.zarr", name) for name in model.covariates_}
-        recipes = []
-        for index, (day, network) in enumerate(zip(days, networks, strict=True)):
-            used = []
-            for name, parts in held.items():
-                keys = ["", str(index)]
-                if (axis := f"time_{name}") in inputs.dims:
-                    steps = step_of(
-                        inputs[axis].values, hours_of(day), inputs[name].attrs["valid_days"]
-                    )
-                    keys = list(map(str, steps))
-                used.append([parts.get(key) for key in keys])
-            recipes.append(digest(model.id_, self.settings.grid, day, network, used))
-        return recipes
+        return cube

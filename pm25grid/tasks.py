@@ -36,30 +36,34 @@ def batched(items: Sequence[T], size: int) -> list[list[T]]:
     return [list(items[i : i + size]) for i in range(0, len(items), size)]
 
 
-def client() -> distributed.Client | None:
-    """The caller's client. Inside a task there is none, as tasks must not wait for tasks."""
+def _in_task() -> bool:
     try:
         distributed.get_worker()
     except ValueError:
-        try:
-            return distributed.get_client()
-        except ValueError:
-            pass
-    return None
+        return False
+    return True
+
+
+def client() -> distributed.Client | None:
+    """The caller's client. Inside a task there is none, as tasks must not wait for tasks."""
+    try:
+        return None if _in_task() else distributed.get_client()
+    except ValueError:
+        return None
 
 
 @contextmanager
-def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
+def progress(label: str | None, total: float) -> Iterator[Callable[[float], None]]:
     """A bar on standard error, and the function that moves it."""
     columns = (bars.TaskProgressColumn(), bars.TimeRemainingColumn(elapsed_when_finished=True))
     with bars.Progress(
-        bars.TextColumn(f"{label:<18}", markup=False),
+        bars.TextColumn(f"{label or '':<18}", markup=False),
         bars.BarColumn(),
         *columns,
         console=Console(stderr=True),
-        disable=not (show_progress.get() and total),
+        disable=not (show_progress.get() and label and total),
     ) as bar:
-        task = bar.add_task(label, total=total)
+        task = bar.add_task("", total=total)
         yield lambda amount: bar.advance(task, amount)
 
 
@@ -67,13 +71,13 @@ def _call(function: Sealed[Callable[[Any], T]], item: Sealed[Any]) -> T:
     return function.content(item.content)
 
 
-def each(label: str, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def each(label: str | None, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """`function` of each item, as one task each. The function's data is sent once."""
     common = shared(function)
     calls = [dask.delayed(_call)(common, shared(item)) for item in items]
     with progress(label, len(calls)) as advance:
         if not (current := client()):
-            results = list(dask.compute(*calls))
+            results = list(dask.compute(*calls, scheduler="sync" if _in_task() else "threads"))
             advance(len(calls))
             return results
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}):

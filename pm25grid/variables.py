@@ -18,7 +18,9 @@ class Basis(IntFlag):
     FILLED_IN_TIME = 2  # it was silent, and its readings before and after stand in
     CLIMATOLOGY = 4  # no station reported within 48 hours: training-period means stand in
     COVARIATES = 8  # the model had at least one of its covariates at this cell
-    COVARIATE_MISSING = 16  # it lacked at least one
+    COVARIATE_MISSING = 16  # it lacked at least one, not counting AOD
+    SATELLITE_AOD = 32  # the model on satellite AOD had a share in the value
+    MODEL_AOD = 64  # the model on MASINGAR's or MERRA-2's AOD had
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Variable:
     dtype: str = "float32"
     flags: type[IntFlag] | None = None
     classes: bool = False  # values are labels, which are never averaged
-    patchy: bool = False  # gaps are normal and informative, so models leave them open
+    patchy: bool = False  # gaps are normal, and the ingest adds a `<name>_weight` for them
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -82,6 +84,8 @@ _AOD = "atmosphere_optical_thickness_due_to_ambient_aerosol_particles"
 COVARIATES = {
     "aod_himawari": Variable("Himawari AOD at 550 nm", "1", -0.1, 10, 0.001, _AOD, patchy=True),
     "aod_maiac": Variable("MAIAC AOD at 550 nm", "1", -0.1, 10, 0.001, _AOD, patchy=True),
+    "aod_himawari_weight": Variable("clearness around a Himawari pixel", "1", 0, 1, 0.004),
+    "aod_maiac_weight": Variable("clearness around a MAIAC pixel", "1", 0, 1, 0.004),
     "aod_model": Variable("model AOD at 550 nm", "1", -0.1, 60, 0.001, _AOD),
     "temperature": Variable("2 m temperature", "K", 170, 345, 0.01, "air_temperature"),
     "humidity": Variable("2 m relative humidity", "%", 0, 110, 0.02, "relative_humidity"),
@@ -99,9 +103,11 @@ COVARIATES = {
 }
 PRODUCTS = {
     "pm25": Variable("PM2.5", "ug m-3", 0, 6553.4, 0.1, _PM25),
+    "pm25_lower": Variable("lower end of the 90% interval of PM2.5", "ug m-3", 0, 6553.4, 0.1),
+    "pm25_upper": Variable("upper end of the 90% interval of PM2.5", "ug m-3", 0, 6553.4, 0.1),
     "basis": Variable("what the value rests on", dtype="uint8", flags=Basis),
     "station_distance": Variable("distance to the nearest reporting station", "km", 0, 6553.4, 0.1),
-    "filled_hours": Variable("hours that do not rest on readings of that hour", dtype="uint8"),
+    "filled_hours": Variable("hours that rest on stand-ins for silent stations", dtype="uint8"),
 }
 VARIABLES = COVARIATES | PRODUCTS
 

@@ -1,29 +1,34 @@
 """Daily means of an hourly cube."""
 
-import dask.array as da
+from collections.abc import Mapping
+
 import numpy as np
-import xarray as xr
 
 from pm25grid.variables import Basis
 
-NAMES = ("pm25", "basis", "station_distance", "filled_hours")
+NAMES = ("pm25", "pm25_lower", "pm25_upper", "station_distance", "basis", "filled_hours")
 ATTRS = {name: {"cell_methods": "time: mean"} for name in ("pm25", "station_distance")}
 
 
-def _mean_where_known(values: np.ndarray) -> np.ndarray:
-    count = np.count_nonzero(~np.isnan(values), axis=0, keepdims=True)
-    return np.nansum(values, axis=0, keepdims=True) / np.where(count, count, np.nan)
+def width_of(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Half an interval, between square roots."""
+    return (np.sqrt(upper) - np.sqrt(lower)) / 2
 
 
-def day_mean(day: xr.Dataset) -> list[da.Array]:
-    """The daily variables (1, lat, lon) of one day's 24 hours, in the order of NAMES."""
-    pm25, basis, distance = (day[name].data.rechunk({0: -1}) for name in NAMES[:3])
-    one = {"chunks": ((1,), *pm25.chunks[1:])}
-    return [
-        pm25.map_blocks(np.mean, axis=0, keepdims=True, **one),
-        basis.map_blocks(np.bitwise_or.reduce, axis=0, keepdims=True, **one),
-        distance.map_blocks(_mean_where_known, dtype=float, **one),
-        ((basis & int(Basis.READINGS) == 0) & (basis > 0)).map_blocks(
-            np.sum, axis=0, keepdims=True, **one
-        ),
-    ]
+def mean_of_known(values: np.ndarray, axis: int, least: int = 1) -> np.ndarray:
+    """The mean of the values that are not NaN, where there are `least` of them."""
+    count = np.count_nonzero(~np.isnan(values), axis=axis)
+    total = np.nansum(values, axis=axis, dtype=float)
+    return (total / np.where(count >= least, count, np.nan)).astype(np.float32)
+
+
+def day_mean(hours: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A day from its hours (hour, ...), with the mean `width` that its interval is drawn from."""
+    filled = hours["basis"] & (Basis.FILLED_IN_TIME | Basis.CLIMATOLOGY) > 0
+    return {
+        "pm25": hours["pm25"].mean(axis=0, dtype=float).astype(np.float32),
+        "station_distance": mean_of_known(hours["station_distance"], 0),
+        "basis": np.bitwise_or.reduce(hours["basis"], axis=0),
+        "filled_hours": filled.sum(axis=0, dtype=np.uint8),
+        "width": width_of(hours["pm25_lower"], hours["pm25_upper"]).mean(axis=0),
+    }

@@ -1,16 +1,15 @@
 """Attention over neighbouring stations, and inverse distance as its simplest case."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from scipy import sparse
 
-from pm25grid.features.network import Network
+from pm25grid.features.network import Network, separations
 from pm25grid.features.query import Query
-from pm25grid.grid import great_circle
 from pm25grid.kernels.attention import attend
-from pm25grid.variables import describe
 
 F = np.float32
 CROWD_KM = 30
@@ -29,12 +28,16 @@ def environment(covariates: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return found
 
 
+@lru_cache(2)
+def _nearness(sites: bytes) -> sparse.csr_array:
+    return sparse.csr_array(np.maximum(1 - separations(sites) / CROWD_KM, 0).astype(float))
+
+
 def crowding(network: Network) -> np.ndarray:
     """Log of how many stations in use (time, station) stand around each, itself included."""
-    km = great_circle(network.sites[:, None], network.sites)
     # A sparse product adds in a fixed order, so the result is the same for any set of hours.
-    nearness = sparse.csr_array(np.maximum(1 - km / CROWD_KM, 0).astype(float))
-    return np.log(np.maximum(nearness @ (network.basis > 0).T, 1).T).astype(F)
+    crowd = _nearness(network.sites.tobytes()) @ (network.basis > 0).T
+    return np.log(np.maximum(crowd, 1).T).astype(F)
 
 
 def _nothing(*shape: int) -> np.ndarray:
@@ -92,6 +95,7 @@ class Attention:
         return attend(
             query.points,
             query.tiles,
+            query.wanted_tiles,
             query.sites,
             query.active,
             query.hours,
@@ -106,31 +110,7 @@ class Attention:
         )
 
 
-def inverse_distance(query: Query, table: np.ndarray, neighbours: int = 8) -> np.ndarray:
-    """A (time, station) table at the query's (hour, cell), by inverse distance squared."""
+def inverse_distance(query: Query, values: np.ndarray, neighbours: int = 8) -> np.ndarray:
+    """The network's (time, station, channel) values by inverse distance squared."""
     weights = Attention(neighbours, closeness=0, power=2)
-    return weights(query, table[..., None], _nothing(*table.shape, 1))[0]
-
-
-def completed(query: Query) -> Query:
-    """The query with holes in smooth covariates, such as a DEM's sea, filled from the stations.
-
-    Otherwise the edge of a source would show as a step in the map.
-    """
-    covariates = dict(query.covariates)
-    for name, values in covariates.items():
-        holes, variable = np.isnan(values), describe(name)
-        if holes.any() and not (variable.patchy or variable.classes):
-            table = query.network.covariates[name]
-            tiles = query.tiles[holes.any(axis=0)[query.tiles].any(axis=1)]
-            guess = inverse_distance(replace(query.only(~np.isnan(table)), tiles=tiles), table)
-            covariates[name] = np.where(holes, guess, values)
-    return replace(query, covariates=covariates)
-
-
-def completed_network(network: Network) -> dict[str, np.ndarray]:
-    """The stations' own covariates, with holes filled in the same way."""
-    hours = np.arange(len(network.times))
-    return completed(
-        Query.at(network, hours, network.lon, network.lat, network.covariates)
-    ).covariates
+    return weights(query, values, query.network.no_terms)

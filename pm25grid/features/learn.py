@@ -1,13 +1,15 @@
 """Learning the attention's parameters in torch, on the error of SAtt."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from pm25grid.features.attention import Attention, crowding
+from pm25grid.errors import InputError
+from pm25grid.features.attention import Attention, crowding, environment
+from pm25grid.features.holes import completed, completed_network
 from pm25grid.features.network import Network
 from pm25grid.features.query import Query
 from pm25grid.grid import great_circle
@@ -68,6 +70,7 @@ def gather(
     layers = np.moveaxis(attention.standardised(covariates, network.pm25.shape), 0, -1)
     crowd, parts = crowding(network), []
     for station, query in queries:
+        query = completed(query, covariates)
         near, km = neighbour_table(query, attention.neighbours + 1)
         pairs = query.hours[:, None], near
         parts.append(
@@ -122,3 +125,33 @@ def learn(start: Attention, rows: Mapping[str, torch.Tensor], decay: bool, seed:
             schedule.step()
     learned = {name: value.detach().numpy() for name, value in parameters().items()}
     return replace(start, **{k: v if v.ndim else v.item() for k, v in learned.items()})
+
+
+def learn_attention(
+    network: Network,
+    rows: np.ndarray,
+    queries: Iterable[tuple[int, Query]],
+    names: Sequence[str],
+    neighbours: int,
+    extended: bool,
+    rng: np.random.Generator,
+) -> Attention:
+    """Attention for the covariates `names`, from the queries of the network's `rows`.
+
+    The paper's unless `extended`, which adds height to the environment and learns the decay.
+    """
+    covariates = completed_network(network, names)
+    layers = environment(covariates)
+    if extended and "elevation" in covariates:
+        layers["elevation"] = covariates["elevation"]
+    known = {n: values for n, t in layers.items() if len(values := t[rows & ~np.isnan(t)])}
+    start = Attention(
+        neighbours,
+        tuple(known),
+        np.array([values.mean(dtype=float) for values in known.values()], np.float32),
+        np.array([values.std(dtype=float) or 1 for values in known.values()], np.float32),
+    )
+    table = gather(start, network, covariates, queries)
+    if not len(table["target"]):
+        raise InputError("attention needs two stations that report in the same hour")
+    return learn(start, table, extended, int(rng.integers(2**32)))

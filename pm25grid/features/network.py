@@ -1,14 +1,14 @@
-"""The station network in some hours, with stand-ins where a region is silent."""
+"""The station network at some times, with stand-ins where a region is silent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
-from pm25grid.grid import FILL_HOURS, HOUR, cartesian
+from pm25grid.grid import EARTH_KM, FILL_HOURS, HOUR, cartesian
 from pm25grid.kernels.lanes import row_tiles
 from pm25grid.kernels.neighbours import nearest
 from pm25grid.variables import Basis
@@ -16,19 +16,31 @@ from pm25grid.variables import Basis
 # A reading one hour away in time says about as much as one this far away in space.
 KM_PER_HOUR = 20
 LEAST_SILENCE_KM = 75
+SMOOTHING_HOURS = 12  # the reach of `Network.smooth`
 
 
-def _table(variable: xr.DataArray, times: np.ndarray) -> np.ndarray:
+def table_of(variable: xr.DataArray, times: np.ndarray) -> np.ndarray:
     """A station variable as float32 (time, station), NaN at times that it lacks."""
     if "time" not in variable.dims:
         static = variable.compute(scheduler="synchronous").values.astype(np.float32)
         return np.broadcast_to(static, (len(times), len(static)))
     place = variable.indexes["time"].get_indexer(times)
     table = np.full((len(times), variable.sizes["station"]), np.nan, np.float32)
-    if (place >= 0).any():
-        held = variable.isel(time=place[place >= 0]).transpose("time", "station")
-        table[place >= 0] = held.compute(scheduler="synchronous").values
+    if len(held := place[place >= 0]):
+        chosen = slice(held[0], held[-1] + 1) if (np.diff(held) == 1).all() else held
+        part = variable.variable.isel(time=chosen).transpose("time", "station")
+        table[place >= 0] = part.compute(scheduler="synchronous").values
     return table
+
+
+@lru_cache(2)
+def separations(sites: bytes) -> np.ndarray:
+    """Great-circle km between all pairs of a network's sites."""
+    from scipy.spatial.distance import cdist
+
+    positions = np.frombuffer(sites, np.float32).reshape(-1, 3)
+    chords = cdist(positions, positions) / (2 * EARTH_KM)
+    return (2 * EARTH_KM * np.arcsin(np.minimum(chords, 1))).astype(np.float32)
 
 
 @dataclass(eq=False)
@@ -42,50 +54,83 @@ class Network:
     pm25: np.ndarray
     basis: np.ndarray
     covariates: dict[str, np.ndarray]
-    prepared: dict[str, Any] = field(default_factory=dict)  # a model's work, shared by all blocks
+    age: np.ndarray | None = None  # hours from a stand-in to its nearest reading
+    smoothed: list[np.ndarray] = field(default_factory=list)
+    prepared: dict[Any, Any] = field(default_factory=dict)  # a model's work, shared by all blocks
+
+    @classmethod
+    def of(
+        cls,
+        stations: xr.Dataset,
+        times: np.ndarray,
+        pm25: np.ndarray,
+        covariates: dict[str, np.ndarray],
+    ) -> Self:
+        codes = np.array(stations["station"].values.tolist(), str)
+        lon, lat = (stations[name].values for name in ("lon", "lat"))
+        basis = np.isfinite(pm25) * np.uint8(Basis.READINGS)
+        return cls(times, codes, lon, lat, pm25, basis, covariates)
 
     @classmethod
     def reporting(cls, stations: xr.Dataset, times: np.ndarray, covariates: Sequence[str]) -> Self:
         """The readings as they are."""
-        pm25 = _table(stations["pm25"], times)
-        return cls(
-            times,
-            np.array(stations["station"].values.tolist(), str),
-            stations["lon"].values,
-            stations["lat"].values,
-            pm25,
-            np.isfinite(pm25) * np.uint8(Basis.READINGS),
-            {name: _table(stations[name], times) for name in covariates},
-        )
+        tables = {name: table_of(stations[name], times) for name in covariates}
+        return cls.of(stations, times, table_of(stations["pm25"], times), tables)
 
     @cached_property
     def sites(self) -> np.ndarray:
         return cartesian(self.lon, self.lat).astype(np.float32)
 
-    def fill_silence(self, stations: xr.Dataset, climate: dict[str, float]) -> None:
+    @property
+    def separations(self) -> np.ndarray:
+        return separations(self.sites.tobytes())
+
+    @cached_property
+    def no_terms(self) -> np.ndarray:
+        return np.zeros((*self.pm25.shape, 1), np.float32)
+
+    def smooth(self, stations: xr.Dataset, widths: Sequence[float]) -> None:
+        """Add each station's series under Gaussian windows of these widths in hours."""
+        lags = np.arange(-SMOOTHING_HOURS, SMOOTHING_HOURS + 1)
+        hours = np.unique(self.times[:, None] + lags * HOUR)
+        series = table_of(stations["pm25"], hours)
+        known, series = np.isfinite(series).astype(np.float32), np.nan_to_num(series)
+        rows = np.searchsorted(hours, self.times)
+        for width in widths:
+            total, weights = np.zeros((2, *self.pm25.shape), np.float32)
+            for lag in lags[np.abs(lags) <= 3 * width]:
+                weight = np.float32(np.exp(-0.5 * (lag / width) ** 2))
+                total += weight * series[rows + lag]
+                weights += weight * known[rows + lag]
+            reported = self.basis == Basis.READINGS
+            self.smoothed.append(np.divide(total, weights, out=self.pm25.copy(), where=reported))
+
+    def fill_silence(
+        self, stand_in: np.ndarray, age: np.ndarray, climate: Mapping[str, float]
+    ) -> None:
         """Give silent stations a value where that says more than the nearest one reporting."""
-        hours = np.arange(
-            self.times[0] - FILL_HOURS * HOUR, self.times[-1] + (FILL_HOURS + 1) * HOUR, HOUR
-        )
-        stand_in, age = bridge(_table(stations["pm25"], hours), np.searchsorted(hours, self.times))
         points, tiles = np.ascontiguousarray(self.sites.T), row_tiles(len(self.codes))
         silence = nearest(points, tiles, self.sites, self.basis > 0)
         heard = silence <= np.maximum(LEAST_SILENCE_KM, KM_PER_HOUR * age)
         use = np.isfinite(stand_in) & ~heard
         self.pm25[use], self.basis[use] = stand_in[use], Basis.FILLED_IN_TIME
+        self.age = np.where(use, age, 0).astype(np.float32)
 
-        means = np.array([climate.get(code, np.nan) for code in self.codes])
-        if np.isnan(means).all():
-            means[:] = np.mean(list(climate.values()))
-        empty = ~self.basis.any(axis=1)
-        self.pm25[empty], self.basis[empty] = means, np.isfinite(means) * Basis.CLIMATOLOGY
+        if (empty := ~self.basis.any(axis=1)).any():
+            means = np.array([climate.get(code, np.nan) for code in self.codes])
+            if np.isnan(means).all():
+                means[:] = np.mean(list(climate.values()))
+            self.pm25[empty], self.basis[empty] = means, np.isfinite(means) * Basis.CLIMATOLOGY
+            self.age[empty] = np.inf
 
 
-def bridge(series: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows of hourly (hour, station) series, interpolated from within FILL_HOURS.
+def bridged(stations: xr.Dataset, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Readings (time, station) interpolated from within FILL_HOURS, and the hours to the nearest.
 
-    Also returns the hours to the nearest reading. With a reading on one side only, it is held.
+    With a reading on one side only, that one is held.
     """
+    hours = np.unique(times[:, None] + np.arange(-FILL_HOURS, FILL_HOURS + 1) * HOUR)
+    series, rows = table_of(stations["pm25"], hours), np.searchsorted(hours, times)
     n, known = len(series), np.isfinite(series)
     index, columns = np.arange(n)[:, None], np.arange(series.shape[1])
     before = np.maximum.accumulate(np.where(known, index, -n), axis=0)[rows]
@@ -94,4 +139,5 @@ def bridge(series: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
     earlier = np.where(since <= FILL_HOURS, series[np.maximum(before, 0), columns], np.nan)
     later = np.where(until <= FILL_HOURS, series[np.minimum(after, n - 1), columns], np.nan)
     line = earlier + (later - earlier) * since / np.maximum(since + until, 1)
-    return np.where(np.isnan(line), np.fmax(earlier, later), line), np.minimum(since, until)
+    age = np.minimum(np.minimum(since, until), FILL_HOURS)
+    return np.where(np.isnan(line), np.fmax(earlier, later), line), age

@@ -1,16 +1,15 @@
 """Places and hours to estimate, with the stations that they may see."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from pm25grid.features.network import Network
-from pm25grid.grid import Grid, cartesian, great_circle
+from pm25grid.grid import Grid, cartesian
 from pm25grid.kernels.lanes import grid_tiles, row_tiles
 from pm25grid.kernels.neighbours import nearest
-
-MOST_NEIGHBOURS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +26,8 @@ class Query:
     tiles: np.ndarray
     covariates: dict[str, np.ndarray]  # (hour, cell)
     grid: Grid | None = None
+    wanted: np.ndarray | None = None  # (hour, cell), if not all are; the rest may be anything
+    km: np.ndarray | None = None  # what `distance` gives, where it is known already
 
     @classmethod
     def at(
@@ -49,7 +50,7 @@ class Query:
         """The cells of a grid in all the network's hours. Covariates are (hour or 1, y, x)."""
         hours, shape = np.arange(len(network.times)), (len(network.times), grid.ny * grid.nx)
         flat = {
-            name: np.broadcast_to(values.reshape(-1, shape[1]).astype(np.float32), shape)
+            name: np.broadcast_to(np.asarray(values, np.float32).reshape(-1, shape[1]), shape)
             for name, values in covariates.items()
         }
         lon, lat = (axis.ravel() for axis in np.meshgrid(grid.lon, grid.lat))
@@ -64,7 +65,7 @@ class Query:
         here = slice(station, station + 1)
         covariates = {name: table[hours, here] for name, table in network.covariates.items()}
         query = cls.at(network, hours, network.lon[here], network.lat[here], covariates)
-        km = great_circle(network.sites, network.sites[station])
+        km = network.separations[station].copy()
         km[station] = -1
         return replace(query, active=query.active & (km >= np.reshape(hidden_km, (-1, 1))))
 
@@ -80,13 +81,20 @@ class Query:
     def sites(self) -> np.ndarray:
         return self.network.sites[self.stations]
 
+    @cached_property
+    def wanted_tiles(self) -> np.ndarray:
+        """(tile, hour)"""
+        if self.wanted is None:
+            return np.ones((len(self.tiles), len(self.hours)), bool)
+        return np.ascontiguousarray(self.wanted[:, self.tiles].any(axis=2).T)
+
     def pick(self, table: np.ndarray) -> np.ndarray:
         """The query's part of one of the network's (time, station) arrays."""
         return table[np.ix_(self.hours, self.stations)]
 
     def only(self, keep: np.ndarray) -> Self:
         """The same, seeing just the stations where the network's (time, station) mask holds."""
-        return replace(self, active=self.active & self.pick(keep))
+        return replace(self, active=self.active & self.pick(keep), km=None)
 
     def near(self, rank: int, margin_km: float = 0) -> Self:
         """The same, without stations that are never among the `rank` nearest of a place.
@@ -109,5 +117,7 @@ class Query:
 
     def distance(self) -> np.ndarray:
         """Km (hour, cell) to the nearest station in sight; NaN in an hour without one."""
+        if self.km is not None:
+            return self.km
         near = self.near(1)
         return nearest(near.points, near.tiles, near.sites, near.active)

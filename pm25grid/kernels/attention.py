@@ -18,6 +18,7 @@ LEAST_FADE = 1e-12  # keeps the weights defined where all neighbours are equally
 def attend(
     points: np.ndarray,  # (3, cell)
     tiles: np.ndarray,  # (tile, lane)
+    wanted: np.ndarray,  # (tile, hour): the others are left at 0
     sites: np.ndarray,  # (site, 3)
     active: np.ndarray,  # (hour, site)
     hours: np.ndarray,  # each hour's place in the network's arrays
@@ -32,13 +33,15 @@ def attend(
 ) -> np.ndarray:
     """Weighted means (channel, hour, cell) of the neighbours' values; NaN without a neighbour."""
     channels, hidden = values.shape[2], len(eta)
-    out = np.empty((channels, len(hours), points.shape[1]), F)
+    out = np.zeros((channels, len(hours), points.shape[1]), F)
     ranks, chosen = np.empty((neighbours + 1, LANES), F), np.empty(len(sites), np.int64)
     cell_terms, sums = np.empty((hidden, LANES), F), np.empty((channels + 1, LANES), F)
     weight, reach = np.empty(LANES, F), np.empty(LANES, F)
     eta_sum, lanes = eta.sum(), tiles.shape[1]
 
-    for tile in tiles:
+    for t, tile in enumerate(tiles):
+        if not wanted[t].any():
+            continue
         members, km, away, bounds = pool(points, tile, sites, active, neighbours + 1)
         closeness, prior = np.empty_like(km), np.empty_like(km)
         for i in range(len(members)):
@@ -48,7 +51,7 @@ def attend(
                 # Measured from 100 km, the score stays well inside float32's range.
                 prior[i, lane] = decay[0] / d - decay[1] * log((d + decay[2]) * F(0.01))
 
-        for hour in range(len(hours)):
+        for hour in np.nonzero(wanted[t])[0]:
             count = select(members, km, away, bounds[hour], active[hour], ranks, chosen)
             for lane in range(lanes):
                 reach[lane] = max(ranks[neighbours, lane], F(1e-3))

@@ -9,100 +9,147 @@ F = np.float32
 
 
 @kernel(fastmath=True)
-def _dual(system: np.ndarray, n: int) -> float:
-    """Solve in place. Rows 0..n-1 hold the covariance, row n ones and row n + 1 the readings.
+def _dual(system: np.ndarray, n: int, channels: int, means: np.ndarray) -> None:
+    """Solve in place. Columns 0..n-1 hold the covariance, column n ones, and the rest the values.
 
-    Returns the local mean, and leaves the dual weights in row n + 1.
+    Fills in the local means, and leaves the dual weights in place of the values.
     """
-    for j in range(n):  # Cholesky; the two extra rows get their forward substitution with it
-        scale = 0.0
-        for i in range(j, n + 2):
-            rest = system[i, j]
-            for k in range(j):
-                rest -= system[i, k] * system[j, k]
-            if i == j:
-                scale = 1 / np.sqrt(rest)
-            system[i, j] = rest * scale
-    ones, weights = system[n, :n], system[n + 1, :n]
-    mean = (ones * weights).sum() / (ones * ones).sum()
-    weights -= mean * ones
-    for i in range(n - 1, -1, -1):
-        weights[i] /= system[i, i]
-        for k in range(i):
-            weights[k] -= system[i, k] * weights[i]
-    return mean
+    width = np.uint64(n + 1 + channels)
+    for j in range(n):  # Cholesky by rows, which also substitutes forward in the extra columns
+        row, start = system[j], np.uint64(j // 8 * 8)  # whole vectors; the extra cells are unused
+        k = 0
+        while k + 4 <= j:
+            a, b, c, d = system[k], system[k + 1], system[k + 2], system[k + 3]
+            aj, bj, cj, dj = a[j], b[j], c[j], d[j]
+            for i in range(start, width):
+                row[i] -= aj * a[i] + bj * b[i] + cj * c[i] + dj * d[i]
+            k += 4
+        for rest in range(k, j):
+            a, aj = system[rest], system[rest, j]
+            for i in range(start, width):
+                row[i] -= aj * a[i]
+        scale = 1 / np.sqrt(row[j])
+        for i in range(start, width):
+            row[i] *= scale
+    norm = 0.0
+    for j in range(n):
+        norm += system[j, n] ** 2
+    weights = np.empty(n)
+    for channel in range(channels):
+        column, mean = n + 1 + channel, 0.0
+        for j in range(n):
+            mean += system[j, n] * system[j, column] / norm
+        means[channel] = mean
+        for j in range(n - 1, -1, -1):
+            total = system[j, column] - mean * system[j, n]
+            for i in range(np.uint64(j + 1), np.uint64(n)):
+                total -= system[j, i] * weights[i]
+            weights[j] = system[j, column] = total / system[j, j]
 
 
 @kernel
 def solve(
     order: np.ndarray,  # (anchor, site): the sites by distance from each anchor
-    covariance: np.ndarray,  # (site, site), with the nugget
+    wanted: np.ndarray,  # (anchor, hour)
     active: np.ndarray,  # (hour, site)
-    values: np.ndarray,  # (hour, site)
+    hours: np.ndarray,  # each hour's place in the network's arrays
+    stations: np.ndarray,  # each site's place in them
+    covariance: np.ndarray,  # network (station, station), with the nugget
+    values: np.ndarray,  # network (hour, station, channel)
     neighbours: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sites (anchor, hour, k; -1 where unused), their dual weights, and means (anchor, hour)."""
-    shape = (len(order), len(active), neighbours)
-    used, weights = np.full(shape, -1, np.int32), np.zeros(shape, F)
-    means = np.full(shape[:2], np.nan, F)
-    system = np.empty((neighbours + 2, neighbours))
+    """By (anchor, hour): sites (k; -1 where unused), dual weights (channel, k), means (channel)."""
+    channels = values.shape[2]
+    used = np.full((*wanted.shape, neighbours), -1, np.int32)
+    weights = np.zeros((*wanted.shape, channels, neighbours), F)
+    means = np.full((*wanted.shape, channels), np.nan, F)
+    system = np.zeros((neighbours, (neighbours + channels + 8) // 8 * 8))
+    columns = np.empty(neighbours, np.uint64)
     for anchor in range(len(order)):
-        for hour in range(len(active)):
+        for hour in np.nonzero(wanted[anchor])[0]:
             n, near = 0, used[anchor, hour]
             for site in order[anchor]:
                 if active[hour, site]:
-                    near[n] = site
+                    near[n], columns[n] = site, stations[site]
                     n += 1
                     if n == neighbours:
                         break
             for i in range(n):
-                for j in range(i + 1):
-                    system[i, j] = covariance[near[i], near[j]]
-                system[n, i], system[n + 1, i] = 1, values[hour, near[i]]
+                for j in range(i // 8 * 8, n):
+                    system[i, j] = covariance[columns[i], columns[j]]
+                system[i, n] = 1
+                for channel in range(channels):
+                    system[i, n + 1 + channel] = values[hours[hour], columns[i], channel]
             if n:
-                means[anchor, hour] = _dual(system, n)
-                weights[anchor, hour, :n] = system[n + 1, :n]
+                _dual(system, n, channels, means[anchor, hour])
+            for channel in range(channels):
+                for i in range(n):
+                    weights[anchor, hour, channel, i] = system[i, n + 1 + channel]
     return used, weights, means
 
 
 @kernel(fastmath={"contract"})
 def evaluate(
     points: np.ndarray,  # (3, cell)
+    point_lift: np.ndarray,  # (cell,): a fourth coordinate, in km
     tiles: np.ndarray,  # (tile, lane)
+    wanted: np.ndarray,  # (tile, hour): the others are left at 0
     anchors: np.ndarray,  # (tile, corner)
     shares: np.ndarray,  # (corner, cell): how much of each corner's solution a cell takes
     sites: np.ndarray,
+    site_lift: np.ndarray,
     used: np.ndarray,
     weights: np.ndarray,
     means: np.ndarray,
     range_km: float,
 ) -> np.ndarray:
-    """Estimates (hour, cell) under an exponential covariance."""
-    out = np.zeros((used.shape[1], points.shape[1]), F)
-    part, total, lanes = np.empty(LANES, F), np.empty(LANES, F), tiles.shape[1]
+    """Estimates (channel, hour, cell) under an exponential covariance."""
+    channels, lanes = means.shape[2], tiles.shape[1]
+    out = np.zeros((channels, used.shape[1], points.shape[1]), F)
+    part, total, lift = np.empty(LANES, F), np.empty(LANES, F), np.empty(LANES, F)
+    share = np.empty((len(shares), LANES), F)
     place, rate = np.empty(len(sites) + 1, np.int64), F(-1 / range_km)
+    rows = np.zeros(used.shape[2] + 3, np.uint64)
+    scales = np.zeros(used.shape[2] + 3, F)
     for t, tile in enumerate(tiles):
+        if not wanted[t].any():
+            continue
         place[:] = 0
         for anchor in anchors[t]:
             for site in used[anchor].ravel():
                 place[site] = 1
         members = np.nonzero(place[:-1])[0]
-        place[members] = np.arange(len(members))
-        covariance = distances(points, tile, sites[members])
-        for i in range(len(members)):
+        place[members], place[-1] = np.arange(len(members)), 0
+        for lane in range(lanes):
+            lift[lane] = point_lift[tile[lane]]
+            for corner in range(len(shares)):
+                share[corner, lane] = shares[corner, tile[lane]]
+        near = distances(points, tile, sites[members])
+        for i, site in enumerate(members):
             for lane in range(lanes):
-                covariance[i, lane] = exp(rate * covariance[i, lane])
-        for hour in range(used.shape[1]):
-            total[:] = 0
-            for corner, anchor in enumerate(anchors[t]):
-                part[:] = means[anchor, hour]
-                for k, site in enumerate(used[anchor, hour]):
-                    if site >= 0:
-                        weight, i = weights[anchor, hour, k], place[site]
+                km, up = near[i, lane], lift[lane] - site_lift[site]
+                near[i, lane] = exp(rate * np.sqrt(km * km + up * up))
+
+        for hour in np.nonzero(wanted[t])[0]:
+            for channel in range(channels):
+                total[:] = 0
+                for corner, anchor in enumerate(anchors[t]):
+                    part[:] = means[anchor, hour, channel]
+                    count = used.shape[2] if len(members) else 0
+                    for k in range(count):
+                        rows[k], scales[k] = (
+                            place[used[anchor, hour, k]],
+                            weights[anchor, hour, channel, k],
+                        )
+                    for k in range(0, count, 4):  # four at a time; spare ones have weight 0
+                        a, b, c, d = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
+                        p, q, r, s = scales[k], scales[k + 1], scales[k + 2], scales[k + 3]
                         for lane in range(lanes):
-                            part[lane] += weight * covariance[i, lane]
+                            part[lane] += (p * near[a, lane] + q * near[b, lane]) + (
+                                r * near[c, lane] + s * near[d, lane]
+                            )
+                    for lane in range(lanes):
+                        total[lane] += share[corner, lane] * part[lane]
                 for lane in range(lanes):
-                    total[lane] += shares[corner, tile[lane]] * part[lane]
-            for lane in range(lanes):
-                out[hour, tile[lane]] = total[lane]
+                    out[channel, hour, tile[lane]] = total[lane]
     return out

@@ -3,6 +3,7 @@
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
+import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -11,14 +12,15 @@ from pm25grid import tasks
 from pm25grid.cube import frames
 from pm25grid.errors import InputError
 from pm25grid.features.query import Query
-from pm25grid.grid import Grid, step_of
+from pm25grid.grid import Grid, day_of, hours_of, step_of
 from pm25grid.models import load_model
-from pm25grid.variables import VARIABLES, Basis
+from pm25grid.variables import VARIABLES
 
 if TYPE_CHECKING:
     from pm25grid.models.base import Model
 
-RESULT = np.dtype([("pm25", "f4"), ("station_distance", "f4"), ("basis", "u1")])
+NAMES = ("pm25", "pm25_lower", "pm25_upper", "station_distance", "basis")
+RESULT = np.dtype([(name, VARIABLES[name].dtype) for name in NAMES])
 
 
 def require(model: "Model", dataset: xr.Dataset, what: str) -> None:
@@ -27,7 +29,7 @@ def require(model: "Model", dataset: xr.Dataset, what: str) -> None:
 
 
 @lru_cache(2)
-def stored(url: str, name: str) -> "Model":
+def _stored(url: str, name: str) -> "Model":
     """The model with this id, loaded once a process."""
     model = load_model(url)
     if model.id_ != name:
@@ -35,32 +37,20 @@ def stored(url: str, name: str) -> "Model":
     return model
 
 
-def _model(handle: tasks.Sealed[Any]) -> "Model":
-    return stored(*handle.content) if isinstance(handle.content, tuple) else handle.content
+def handle_of(model: "Model") -> Any:
+    """What tasks get: a stored model's address, which outlives any worker, or else the model."""
+    return (model.url_, model.id_) if model.url_ else model
 
 
-def support(model: "Model", query: Query) -> tuple[np.ndarray, np.ndarray]:
-    """`station_distance` and `basis` (hour, cell)."""
-    kinds = query.network.basis
-    distance = query.only(kinds == Basis.READINGS).distance()
-    basis = np.zeros(query.shape, np.uint8)
-    if model.uses_stations:
-        basis[:] = Basis.READINGS
-        if (stand_ins := kinds == Basis.FILLED_IN_TIME).any():
-            nearer = query.only(stand_ins).distance() < np.nan_to_num(distance, nan=np.inf)
-            basis[nearer] = Basis.FILLED_IN_TIME
-        basis[(kinds[query.hours] == Basis.CLIMATOLOGY).any(axis=1)] = Basis.CLIMATOLOGY
-    for values in query.covariates.values():
-        flags = np.uint8(Basis.COVARIATE_MISSING), np.uint8(Basis.COVARIATES)
-        basis |= np.where(np.isnan(values), *flags)
-    return distance, basis
+def model_of(handle: Any) -> "Model":
+    return _stored(*handle) if isinstance(handle, tuple) else handle
 
 
 def _network(
-    handle: tasks.Sealed[Any], stations: tasks.Sealed[xr.Dataset], times: np.ndarray
+    handle: tasks.Sealed[Any], stations: tasks.Sealed[xr.Dataset], hours: np.ndarray
 ) -> np.ndarray:
-    model = _model(handle)
-    network = model.network(stations.content, times.ravel())
+    model = model_of(handle.content)
+    network = model.observe(stations.content, model.step.times(hours), fill=True)
     model.prepare(network)
     return np.full((1, 1, 1), network, object)
 
@@ -73,18 +63,23 @@ def _block(
     cols: np.ndarray,
     *layers: np.ndarray,
 ) -> np.ndarray:
-    model, network = _model(handle), networks.item()
-    covariates = dict(zip(model.covariates_, layers, strict=True))
-    for name, (steps, valid_days) in slow.items():
-        place = step_of(steps, network.times, valid_days)
-        covariates[name] = np.where(place[:, None, None] < 0, np.nan, covariates[name][place])
+    model, network = model_of(handle.content), networks.item()
     grid = Grid(int(rows.flat[0]), int(cols.flat[0]), rows.size, cols.size)
+    hours, covariates = model.step.hours(network.times), {}
+    for name, values in zip(model.covariates_, layers, strict=True):
+        values = values.astype(np.float32, copy=False)
+        if name in slow:
+            place = step_of(slow[name][0], hours, slow[name][1])
+            values = np.where(place[:, None, None] < 0, np.nan, values[place])
+        covariates[name] = (
+            values if values.ndim == 2 else model.step.covariate(name, values, hours, grid.lon)
+        )
     query = Query.block(network, grid, covariates)
     out = np.empty(query.shape, RESULT)
-    out["pm25"] = np.maximum(model.estimate(query), 0)
-    out["station_distance"], out["basis"] = support(model, query)
-    if not np.isfinite(out["pm25"]).all():
-        raise ArithmeticError(f"{model!r} left cells without a value in {grid.bounds}")
+    for name, values in model.evaluate(query).items():
+        if name != "station_distance" and not np.isfinite(values).all():
+            raise ArithmeticError(f"{model!r} left cells without {name} in {grid.bounds}")
+        out[name] = values
     return out.reshape(-1, grid.ny, grid.nx)
 
 
@@ -115,6 +110,12 @@ def predict(model: "Model", inputs: xr.Dataset, stations: xr.Dataset) -> xr.Data
 
     layers = [inputs[name] for name in model.covariates_]
     chunks, arrays, slow = _chunks(inputs, layers), [], {}
+    cube = frames.hourly(grid, times)
+    if model.step.daily:
+        days = np.unique(day_of(times))
+        if not np.array_equal(times, hours_of(days)):
+            raise InputError("a daily model needs whole days, from 17:00 UTC to 16:00 UTC")
+        cube, chunks["time"] = frames.daily(grid, days), (24,) * len(days)
     for name, layer in zip(model.covariates_, layers, strict=True):
         if (axis := f"time_{name}") in layer.dims:
             steps, valid_days = layer[axis].values, layer.attrs["valid_days"]
@@ -124,12 +125,17 @@ def predict(model: "Model", inputs: xr.Dataset, stations: xr.Dataset) -> xr.Data
         array = layer.transpose(..., "lat", "lon").chunk(sizes).data
         arrays.append(array)
 
-    handle = tasks.shared((model.url_, model.id_) if model.url_ else model)
-    hours = da.from_array(times[:, None, None], (chunks["time"], 1, 1))
+    handle = tasks.shared(handle_of(model))
     shared = tasks.shared(stations[["pm25", *model.covariates_]])
-    networks = da.map_blocks(
-        _network, handle, shared, hours, chunks=(1, 1, 1), meta=np.empty((0, 0, 0), object)
+    # As tasks of their own: Dask would fuse a mapped step into every block that takes it.
+    networks = da.concatenate(
+        [
+            da.from_delayed(dask.delayed(_network)(handle, shared, hours), (1, 1, 1), object)
+            for hours in np.split(times, np.cumsum(chunks["time"])[:-1])
+        ]
     )
+    if model.step.daily:
+        chunks["time"] = (1,) * len(chunks["time"])
     result = da.map_blocks(
         partial(_block, slow),
         handle,
@@ -141,7 +147,6 @@ def predict(model: "Model", inputs: xr.Dataset, stations: xr.Dataset) -> xr.Data
         meta=np.empty((0, 0, 0), RESULT),
         token="predict",
     )
-    cube = frames.hourly(grid, times)
-    for name in RESULT.names or ():
+    for name in NAMES:
         cube[name] = tuple(chunks), result[name], VARIABLES[name].attrs
-    return cube.assign_attrs(model=model.kind, model_id=model.id_)
+    return cube.assign_attrs(model=model.kind, model_id=model.id_, target=model.step.target)

@@ -84,7 +84,9 @@ class PackedForest:
         """Predict a raster: float32 (feature, y, x) → (y, x)."""
         stack = self._checked(features, "(feature, y, x)", ndim=3, axis=0)
         _, ny, nx = stack.shape
-        return self._apply(stack.reshape(len(stack), ny * nx), grid_tiles(ny, nx)).reshape(ny, nx)
+        return self.predict_tiles(stack.reshape(len(stack), ny * nx), grid_tiles(ny, nx)).reshape(
+            ny, nx
+        )
 
     def predict(self, rows: ArrayLike) -> np.ndarray:
         """Predict a table: (row, feature) → (row,)."""
@@ -92,7 +94,7 @@ class PackedForest:
         if self.feature_names and columns is not None and tuple(columns) != self.feature_names:
             raise InputError(f"expected the columns {self.feature_names}, got {tuple(columns)}")
         table = self._checked(rows, "(row, feature)", ndim=2, axis=1)
-        return self._apply(table.T, row_tiles(len(table)))
+        return self.predict_tiles(table.T, row_tiles(len(table)))
 
     def _checked(self, values: ArrayLike, layout: str, ndim: int, axis: int) -> np.ndarray:
         array = np.ma.filled(np.ma.asarray(values, dtype=np.float32), np.nan)
@@ -102,8 +104,9 @@ class PackedForest:
             )
         return array
 
-    def _apply(self, features: np.ndarray, tiles: np.ndarray) -> np.ndarray:
-        out = np.empty(features.shape[1], np.float32)
+    def predict_tiles(self, features: np.ndarray, tiles: np.ndarray) -> np.ndarray:
+        """float32 (feature, cell) at the cells of some tiles (tile, 64), unchecked; 0 elsewhere."""
+        out = np.zeros(features.shape[1], np.float32)
         # Read-only views give mapped and in-memory forests one compiled signature.
         features = np.ascontiguousarray(features)
         views = [np.asarray(array).view() for array in (features, tiles, self.nodes, self.roots)]

@@ -1,19 +1,22 @@
 """The station-hours that a model learns from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import xarray as xr
+from scipy.sparse.csgraph import connected_components
 
 from pm25grid.errors import InputError
-from pm25grid.features.network import Network
+from pm25grid.features.network import Network, table_of
 from pm25grid.features.query import Query
-from pm25grid.grid import Grid
+from pm25grid.grid import Grid, day_of
 
 MARGIN_KM = 300.0
-MOST_NETWORK_VALUES = 4e6  # hours × stations of one variable that training holds in memory
+MOST_NETWORK_VALUES = 4e6  # times × stations of one variable that training holds in memory
+TOWN_KM = 15  # stations closer than this are one group, and are held out together
 
 
 def near_area(stations: xr.Dataset, grid: Grid) -> np.ndarray:
@@ -22,16 +25,23 @@ def near_area(stations: xr.Dataset, grid: Grid) -> np.ndarray:
     return grid.distance(stations["lon"].values, stations["lat"].values) <= margin
 
 
-def count_rows(stations: xr.Dataset, hours: np.ndarray, near: np.ndarray) -> np.ndarray:
-    """Readings in each hour at the stations that are `near`, read a month at a time."""
-    months = np.array_split(hours, -(-len(hours) // 744))
-    tables = (Network.reporting(stations, month, ()).basis[:, near] for month in months)
-    return np.concatenate([np.count_nonzero(table, axis=1) for table in tables])
+def groups(network: Network, km: float) -> np.ndarray:
+    """A label for each station, shared by chains of stations within `km` of each other."""
+    return connected_components(network.separations <= km, directed=False)[1]
+
+
+def days_with_readings(stations: xr.Dataset, times: np.ndarray, near: np.ndarray) -> np.ndarray:
+    months = np.array_split(times, -(-len(times) // 744))
+    heard = [~np.isnan(table_of(stations["pm25"], month)[:, near]).all(axis=1) for month in months]
+    return np.unique(day_of(times[np.concatenate(heard)]))
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """`rows` marks (time, station) of the network. A row sees no station within its `hidden` km."""
+    """`rows` marks (time, station) of the network. A row sees no station within its `hidden` km.
+
+    Rows come in whole station-days, so that daily errors can be measured on them.
+    """
 
     network: Network
     rows: np.ndarray
@@ -40,43 +50,75 @@ class Training:
     @classmethod
     def select(
         cls,
-        stations: xr.Dataset,
-        hours: np.ndarray,
+        observe: Callable[[np.ndarray], Network],
+        times: np.ndarray,
         near: np.ndarray,
-        covariates: Sequence[str],
         most_rows: int,
         rng: np.random.Generator,
+        every_day: bool = False,
     ) -> Self:
-        """All the readings or, past `most_rows`, a random sample spread over many hours."""
-        counts = count_rows(stations, hours, near)
-        if not counts.any():
+        """All the readings or, past `most_rows`, a random sample spread over many days.
+
+        Stations cluster in cities and most of the map has none nearby, so half the station-days
+        lose their near neighbours: 40% within 10 to 100 km, and 10% within 100 to 300.
+        """
+        days = np.unique(day_of(times))
+        most_days = max(int(MOST_NETWORK_VALUES / len(near) * len(days) / max(len(times), 1)), 1)
+        if len(days) > most_days and not every_day:
+            edges = np.linspace(0, len(days), most_days + 1).astype(int)  # one from each stretch
+            times = times[np.isin(day_of(times), days[rng.integers(edges[:-1], edges[1:])])]
+        network = observe(times) if len(times) else None
+        if network is None or not (rows := (network.basis > 0) & near).any():
             raise InputError("no station near the area has a reading in the training period")
-        hours = hours[counts > 0]
-        most_hours = int(MOST_NETWORK_VALUES // len(near))
-        if counts.sum() > most_rows and len(hours) > most_hours:
-            hours = np.sort(rng.choice(hours, most_hours, replace=False))
-        network = Network.reporting(stations, hours, covariates)
-        rows = (network.basis > 0) & near
-        return cls(network, rows, np.zeros(rows.shape, np.float32)).sample(most_rows, rng)
+        day = np.unique(day_of(times), return_inverse=True)[1]
+        luck = rng.random((day[-1] + 1, len(near)), np.float32)
+        hidden = np.interp(luck, [0.5, 0.9, 1], [10, 100, 300], left=0).astype(np.float32)
+        return cls(network, rows, hidden[day]).sample(most_rows, rng)
+
+    @cached_property
+    def day(self) -> np.ndarray:
+        """Each time's place among the days."""
+        return np.unique(day_of(self.network.times), return_inverse=True)[1]
+
+    def by_day(self, table: np.ndarray) -> np.ndarray:
+        """Sums (day, station) of a (time, station) table."""
+        return np.add.reduceat(table, np.flatnonzero(np.diff(self.day, prepend=-1)), dtype=float)
 
     def sample(self, count: int, rng: np.random.Generator) -> Self:
-        places = np.flatnonzero(self.rows)
-        if len(places) <= count:
+        if self.rows.sum() <= count:
             return self
-        rows = np.zeros(self.rows.size, bool)
-        rows[rng.choice(places, count, replace=False)] = True
-        return replace(self, rows=rows.reshape(self.rows.shape))
+        sizes = self.by_day(self.rows)
+        order, keep = rng.permutation(sizes.size), np.zeros(sizes.size, bool)
+        keep[order[np.cumsum(sizes.ravel()[order]) <= count]] = True
+        return self.where(keep.reshape(sizes.shape)[self.day])
 
-    def far_from_stations(self, rng: np.random.Generator) -> Self:
-        """Half the rows lose their neighbours within 10 to 100 km, as most of the map has none.
+    def where(self, keep: np.ndarray) -> Self:
+        return replace(self, rows=self.rows & keep)
 
-        Stations cluster in cities, so a model that always saw one next door would never learn
-        what to do between them.
-        """
-        km = rng.uniform(10, 100, self.rows.shape).astype(np.float32)
-        return replace(self, hidden=km * (rng.random(self.rows.shape) < 0.5))
+    @property
+    def unhidden(self) -> Self:
+        return replace(self, hidden=np.zeros_like(self.hidden))
+
+    def folds(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """A fold for each station, by town where there are enough towns."""
+        used = self.rows.any(axis=0)
+        labels = groups(self.network, TOWN_KM)
+        if len(np.unique(labels[used])) < 2 * count:
+            labels = np.arange(len(used))
+        towns, town = np.unique(labels[used], return_inverse=True)
+        folds = np.zeros(len(used), int)
+        folds[used] = rng.permutation(len(towns))[town] % count
+        return folds
 
     def queries(self) -> Iterator[tuple[int, Query]]:
         for station in np.flatnonzero(self.rows.any(axis=0)).tolist():
             hours = np.flatnonzero(self.rows[:, station])
             yield station, Query.station(self.network, station, hours, self.hidden[hours, station])
+
+    def table(
+        self, function: Callable[[Query], list[np.ndarray]]
+    ) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+        """The rows' (time, station) places, and `function`'s (hour, 1) layers as (row, layer)."""
+        stations, hours = np.nonzero(self.rows.T)
+        parts = [np.hstack(function(query), dtype=np.float32) for _, query in self.queries()]
+        return (hours, stations), np.concatenate(parts)

@@ -7,49 +7,46 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from pm25grid.cube.store import open_store
-from pm25grid.files import write_whole
 from pm25grid.grid import UTC_OFFSET, Grid, hours_of
 
 MOST_DAYS = 31
-UNIT = "PM2.5 (µg/m³)"
 
 
-def quicklook(output: str, stations: xr.Dataset) -> None:
-    """The mean of the last month or less, its dirtiest hour, and the distance to stations."""
-    daily, hourly = (open_store(f"{output}/{name}.zarr") for name in ("daily", "hourly"))
-    grid = Grid.of(daily)
+def _dirtiest(pm25: xr.DataArray) -> xr.DataArray:
+    return pm25[pm25.mean(("lat", "lon")).values.argmax()]
+
+
+def quicklook(output: str, cube: xr.Dataset, stations: xr.Dataset) -> bytes:
+    """A PNG of the last month's mean, its dirtiest hour or day, and the distance to stations."""
+    grid = Grid.of(cube)
     west, south, east, north = grid.bounds
     thin = dict.fromkeys(("lat", "lon"), slice(None, None, max(grid.ny, grid.nx) // 800 + 1))
-    daily = daily.isel(thin).isel(time=slice(-MOST_DAYS, None))
-    daily = daily[["pm25", "station_distance"]].compute()
-    days = daily["time"].values
-    worst = (
-        hourly["pm25"]
-        .isel(thin)
-        .sel(time=hours_of(days[daily["pm25"].mean(("lat", "lon")).argmax("time").item()]))
-    )
-    worst = worst.compute()
-    worst = worst[worst.mean(("lat", "lon")).argmax("time").item()]
+    daily = open_store(f"{output}/daily.zarr")[["pm25", "station_distance"]]
+    daily = daily.isel(thin).isel(time=slice(-MOST_DAYS, None)).compute()
     inside = grid.distance(stations["lon"].values, stations["lat"].values) == 0
-    readings = stations["pm25"].sel(time=hours_of(days)).compute()[:, inside]
+    readings = stations["pm25"].sel(time=hours_of(daily["time"].values)).compute()[:, inside]
 
-    first, last = days[[0, -1]].astype("M8[D]")
-    moment = str((worst["time"].values + UTC_OFFSET).astype("M8[m]")).replace("T", " ")
+    worst = _dirtiest(daily["pm25"])
+    hours, moment = hours_of(worst["time"].values), str(worst["time"].values.astype("M8[D]"))
+    if cube.attrs["target"] == "hourly mean":
+        worst = _dirtiest(cube["pm25"].isel(thin).sel(time=hours).compute())
+        hours = np.atleast_1d(worst["time"].values)
+        moment = f"hour to {(hours[0] + UTC_OFFSET).astype('M8[m]')} Beijing time".replace("T", " ")
+    first, last = daily["time"].values[[0, -1]].astype("M8[D]")
     panels = [
         (f"Mean, {first} to {last}", daily["pm25"].mean("time"), readings.mean("time")),
-        (f"Hour to {moment} Beijing time", worst, readings.sel(time=worst["time"])),
-        ("Nearest reporting station", daily["station_distance"].mean("time"), None),
+        (f"Dirtiest: {moment}", worst, readings.sel(time=hours).mean("time")),
+        ("Mean distance to a reporting station", daily["station_distance"].mean("time"), None),
     ]
+
     aspect = 1 / np.cos(np.radians((south + north) / 2))
-    height = np.clip(4.2 * aspect * grid.ny / grid.nx, 1.5, 7)
-    figure = Figure(figsize=(14, height + 1.7), layout="constrained")
-    figure.suptitle(
-        f"{hourly.attrs['title']} ({hourly.attrs['model']}); dots are the stations' readings",
-        parse_math=False,
-    )
+    height = np.clip(4.4 * aspect * grid.ny / grid.nx, 1.5, 7)
+    figure = Figure(figsize=(14, height + 2), layout="compressed")
+    title = f"{cube.attrs['title']} ({cube.attrs['model']}); dots are the stations' readings"
+    figure.suptitle(title, parse_math=False)
     for axes, (title, values, dots) in zip(figure.subplots(1, 3, sharey=True), panels, strict=True):
-        top = max(np.nanpercentile(values.fillna(0), 99.8), 1)
-        style = {"cmap": "viridis" if dots is None else "magma_r", "vmin": 0, "vmax": top}
+        top = max(np.percentile(values.fillna(0), 99.9), 1)
+        style = {"cmap": "viridis" if dots is None else "YlOrRd", "vmin": 0, "vmax": top}
         image = axes.imshow(values, extent=(west, east, south, north), aspect=aspect, **style)
         if dots is not None:
             dots = dots[dots.notnull()]
@@ -63,12 +60,11 @@ def quicklook(output: str, stations: xr.Dataset) -> None:
                 linewidths=area / 55,
                 **style,
             )
-        axes.set_title(title)
+        axes.set_title(title, fontsize=11)
         axes.xaxis.set_major_formatter("{x:g}°E")
         axes.yaxis.set_major_formatter("{x:g}°N")
-        figure.colorbar(
-            image, location="bottom", extend="max", shrink=0.8, label="km" if dots is None else UNIT
-        )
+        label = "km" if dots is None else "PM2.5 (µg/m³)"
+        figure.colorbar(image, location="bottom", extend="max", shrink=0.8, label=label)
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110)
-    write_whole(f"{output}/quicklook.png", buffer.getvalue())
+    figure.savefig(buffer, format="png", dpi=110, bbox_inches="tight")
+    return buffer.getvalue()

@@ -1,0 +1,238 @@
+"""The default estimator: kriging over the terrain and attention, blended, then a forest.
+
+Stations are too few for a flexible model to learn anything that does not change with time: it
+learns the cities by heart instead, and draws contour lines between them. So height enters through
+the kriging and one linear term, and the forest sees only what changes. The constants were chosen
+on Chinese cities outside Beijing-Tianjin-Hebei, in 2019.
+"""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from pm25grid.features.attention import Attention
+from pm25grid.features.calendar import calendar
+from pm25grid.features.holes import completed, completed_network
+from pm25grid.features.kriging import Kriging
+from pm25grid.features.network import Network
+from pm25grid.features.query import Query
+from pm25grid.models.branch import Branch, nested, under
+from pm25grid.models.training import Training
+from pm25grid.models.trees import Trees
+
+F = np.float32
+KRIGING = Kriging(neighbours=48, range_km=800, nugget=0.03, lift=120)
+THINNING = F(0.42 / 1000)  # PM2.5 falls by this share with each metre of height
+SMOOTHING = (1.5, 5.0)  # hours; far from a station, its quick changes say little
+LOG_OFFSETS = {"blh": 100, "population": 100, "precipitation": 0.1, "aod": 0.2}
+URBAN = 13  # in the IGBP classes
+PENALTIES = (1e-3, 1e-2, 0.1, 1, 10)
+FOLDS = 3
+LEAF = 40
+TREE_ROWS = 50_000
+
+Layers = dict[str, np.ndarray]
+
+
+def _even(name: str, values: np.ndarray) -> np.ndarray:
+    """A covariate as it is compared between places: skewed ones as logs."""
+    if name == "landcover":
+        return (values == URBAN).astype(F)
+    offset = LOG_OFFSETS.get("aod" if name.startswith("aod_") else name)
+    return values if offset is None else np.log(np.maximum(values, 0) + F(offset))
+
+
+def _thinning(covariates: Mapping[str, np.ndarray]) -> np.ndarray:
+    return (
+        np.exp(-THINNING * covariates["elevation"][:1])
+        if "elevation" in covariates
+        else np.ones((1, 1), F)
+    )
+
+
+def _changes(values: np.ndarray, station: np.ndarray) -> bool:
+    """Whether a feature varies more with time than between stations, which it would give away."""
+    known = ~np.isnan(values)
+    values, station = values[known], np.unique(station[known], return_inverse=True)[1]
+    means = np.bincount(station, values) / np.bincount(station)
+    return bool(len(values) and means[station].var() < 0.5 * values.var(dtype=float))
+
+
+def _ridge(
+    x: np.ndarray, y: np.ndarray, folds: np.ndarray, first: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weights, and out-of-fold fits. The `first` columns and the rest each get the penalty that
+    does best on held-out towns."""
+    parts = [(x[folds == k].astype(float), y[folds == k]) for k in range(FOLDS)]
+    grams = np.array([np.einsum("ni,nj->ij", a, a) for a, _ in parts])
+    moments = np.array([np.einsum("ni,n->i", a, b) for a, b in parts])
+    gram, moment = grams.sum(axis=0), moments.sum(axis=0)
+
+    def solve(pair: tuple[float, ...], without: int | None = None) -> np.ndarray:
+        a, b = (
+            (gram, moment)
+            if without is None
+            else (gram - grams[without], moment - moments[without])
+        )
+        penalty = np.where(np.arange(len(a)) < first, *pair) * np.diag(gram) + 1e-6
+        return np.linalg.solve(a + np.diag(penalty), b)
+
+    def error(pair: tuple[float, ...]) -> float:
+        fits = [solve(pair, k) for k in range(FOLDS)]
+        return sum(w @ grams[k] @ w - 2 * w @ moments[k] for k, w in enumerate(fits))
+
+    best = min(itertools.product(PENALTIES, repeat=2), key=error)
+    weights = np.array([solve(best, k) for k in range(FOLDS)])
+    return solve(best).astype(F), np.einsum("ni,ni->n", x, weights[folds]).astype(F)
+
+
+class Blend(Branch):
+    attention: Attention
+    scales: np.ndarray  # of each compared covariate's excess over the neighbours'
+    weights: np.ndarray  # (term, [near, far])
+    trees: Trees
+    trust: float  # the share of the forest's correction that held on held-out towns
+
+    def __init__(self, name: str, covariates: list[str], size: int, neighbours: int) -> None:
+        super().__init__(name, covariates)
+        self.size, self.neighbours = size, neighbours
+
+    def prepare(self, network: Network) -> None:
+        covariates = completed_network(network, self.covariates)
+        thinning = _thinning(covariates)
+        roots = [np.sqrt(series / thinning) for series in (network.pm25, *network.smoothed)]
+        channels = [*roots, network.pm25, *(_even(n, covariates[n]) for n in self.covariates)]
+        network.prepared[self.name] = (
+            np.stack(channels, axis=-1),
+            self.attention.site_terms(network, covariates),
+        )
+
+    def layers(self, query: Query) -> Layers:
+        """Estimates from the neighbours, and each covariate with its excess over theirs."""
+        query = completed(query, self.covariates)
+        channels, site_terms = query.network.prepared[self.name]
+        kriged = KRIGING(query, channels)
+        now, recent, slow = np.maximum(kriged[:3], 0) ** 2 * _thinning(query.covariates)
+        km = query.distance()
+        layers = {
+            "now": now,
+            "recent": recent,
+            "slow": slow,
+            "flat": kriged[3],
+            "satt": self.attention(query, query.network.pm25[..., None], site_terms)[0],
+            "far": km / (km + F(25)),
+            "hour": calendar(query.times)["hour"],
+        }
+        for name, around in zip(self.covariates, kriged[4:], strict=True):
+            layers[name] = query.covariates[name]
+            layers[f"{name}.excess"] = np.nan_to_num(_even(name, layers[name]) - around)
+        return layers
+
+    def _terms(self, layers: Layers) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The first guess, and the terms that the blend adds to it."""
+        now, recent = layers["now"], layers["recent"]
+        guess = now + F(0.7) * layers["far"] * (recent - now)
+        terms = [
+            guess,
+            recent - now,
+            layers["slow"] - recent,
+            layers["flat"] - now,
+            layers["satt"] - now,
+        ]
+        for name, scale in zip(self.covariates, self.scales, strict=True):
+            terms.append(guess * np.clip(layers[f"{name}.excess"] / scale, -4, 4))
+        return guess, terms
+
+    def _features(self, layers: Layers, blend: np.ndarray) -> Layers:
+        size = np.sqrt(blend + F(10))
+        features = {
+            "blend": blend,
+            "satt": (layers["satt"] - layers["flat"]) / size,
+            "change_hours": (layers["now"] - layers["recent"]) / size,
+            "change_day": (layers["recent"] - layers["slow"]) / size,
+            "hour": layers["hour"],
+        }
+        return features | {
+            key: layers[key] for name in self.covariates for key in (name, f"{name}.excess")
+        }
+
+    def learn(self, training: Training, rng: np.random.Generator) -> np.ndarray:
+        from pm25grid.features.learn import learn_attention
+
+        network, sample = training.network, training.sample(40_000, rng)
+        self.attention = learn_attention(
+            network, sample.rows, sample.queries(), self.covariates, self.neighbours, True, rng
+        )
+        self.prepare(network)
+        names = list(self.layers(next(training.queries())[1]))
+        places, table = training.table(lambda query: list(self.layers(query).values()))
+        usable = ~np.isnan(table[:, 0])
+        places, layers = (
+            (places[0][usable], places[1][usable]),
+            dict(zip(names, table[usable].T, strict=True)),
+        )
+        readings, folds = network.pm25[places], training.folds(FOLDS, rng)[places[1]]
+
+        self.scales = np.array(
+            [layers[f"{n}.excess"].std(dtype=float) + 1e-6 for n in self.covariates], F
+        )
+        guess, terms = self._terms(layers)
+        x = np.stack(
+            [term * share for term in terms for share in (1 - layers["far"], layers["far"])], axis=1
+        )
+        weights, correction = _ridge(x, readings - guess, folds, first=10)
+        self.weights = weights.reshape(-1, 2)
+        blend = np.maximum(guess + correction, F(0.2) * guess)
+
+        features, size = self._features(layers, blend), np.sqrt(blend + F(10))
+        for key in [key for key in features if key.removesuffix(".excess") in self.covariates]:
+            if not _changes(features[key], places[1]):
+                del features[key]
+        x, rest = np.stack(list(features.values()), axis=1), readings - blend
+        parts, correction = [], np.zeros_like(rest)
+        for fold in range(FOLDS):
+            seen = (folds != fold) | (folds == folds[0]).all()
+            options = {
+                "max_features": 0.4,
+                "min_samples_leaf": LEAF,
+                "max_samples": min(int(seen.sum()), TREE_ROWS),
+            }
+            count = max(len(range(fold, self.size, FOLDS)), 1)
+            parts.append(
+                Trees.grow(list(features), x[seen], (rest / size)[seen], count, rng, **options)
+            )
+            correction[~seen] = parts[-1].forest.predict(x[~seen]) * size[~seen]
+        self.trees = Trees.join(parts)
+        self.trust = float(
+            np.clip(
+                (correction * rest).sum(dtype=float) / ((correction**2).sum(dtype=float) + 1e-9),
+                0,
+                1,
+            )
+        )
+
+        held_out = np.full(training.rows.shape, np.nan, F)
+        held_out[places] = blend + F(self.trust) * correction
+        return held_out
+
+    def estimate(self, query: Query) -> np.ndarray:
+        layers = self.layers(query)
+        guess, terms = self._terms(layers)
+        near, far = (
+            sum(w * term for w, term in zip(side, terms, strict=True)) for side in self.weights.T
+        )
+        blend = np.maximum(guess + near + layers["far"] * (far - near), F(0.2) * guess)
+        return blend + F(self.trust) * np.sqrt(blend + F(10)) * self.trees(
+            query, self._features(layers, blend)
+        )
+
+    def state(self) -> dict[str, Any]:
+        own = {"scales": self.scales, "weights": self.weights, "trust": self.trust}
+        return own | self.trees.state() | nested("attention", asdict(self.attention))
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.scales, self.weights, self.trust = state["scales"], state["weights"], state["trust"]
+        self.trees, self.attention = Trees.restore(state), Attention(**under("attention", state))

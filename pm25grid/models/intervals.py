@@ -1,0 +1,213 @@
+"""90% intervals, calibrated on the errors at held-out stations.
+
+Errors are taken between square roots, where they depend least on the concentration. Each side's
+width is exp(features · weights), fitted to the 95th percentile of that side's errors.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import optimize
+
+from pm25grid.cube.daily import width_of
+from pm25grid.features.attention import inverse_distance
+from pm25grid.features.network import Network
+from pm25grid.features.query import Query
+from pm25grid.grid import FILL_HOURS, HOUR
+from pm25grid.models.training import Training
+
+F = np.float32
+TAIL = 0.05
+MOST_ROWS = 100_000
+NEIGHBOURS = 24
+HIGHEST = F(6553)
+
+
+def _level(estimate: np.ndarray) -> list[np.ndarray]:
+    level = np.log(np.clip(estimate, 3, 800)) - F(4)
+    return [level, np.minimum(level + F(1), 0), np.maximum(level, 0), np.maximum(level - F(0.8), 0)]
+
+
+def _remoteness(km: np.ndarray) -> list[np.ndarray]:
+    """Stretches of log distance. Their weights are not negative, so intervals only widen."""
+    far = np.log1p(km)
+    return [
+        np.clip(far - F(start), 0, F(length))
+        for start, length in ((0, 2), (2, 1.2), (3.2, 1), (4.2, 9))
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Widths:
+    """`weights` is (side, 1 + feature); the lower side comes first."""
+
+    weights: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        errors: np.ndarray,
+        free: list[np.ndarray],
+        widening: list[np.ndarray],
+        rng: np.random.Generator,
+    ) -> Self:
+        x = np.stack([np.ones_like(errors), *free, *widening]).astype(float)
+        rows = rng.permutation(np.flatnonzero(np.isfinite(errors + x.sum(axis=0))))[:MOST_ROWS]
+        if not len(rows):
+            return cls(np.zeros((2, len(x)), F))
+        x, errors = x[:, rows], errors[rows]
+        penalty = np.r_[0, np.full(len(x) - 1, 3 / len(rows) + 1e-4)]
+        bounds = [(None, None)] * (1 + len(free)) + [(0.01, None)] * len(widening)
+
+        def loss(weights: np.ndarray, error: np.ndarray) -> tuple[float, np.ndarray]:
+            """The pinball loss of log errors, rounded off. It weighs every row alike."""
+            miss = (error - np.einsum("f,fn->n", weights, x)) / 0.03
+            slope = 0.5 * (1 + np.tanh(miss / 2)) - TAIL
+            value = 0.03 * (np.logaddexp(0, miss) - TAIL * miss).mean() + penalty @ weights**2 / 20
+            return value, penalty * weights / 10 - np.einsum("fn,n->f", x, slope) / len(error)
+
+        sides = [np.log(np.maximum(side * errors, 0.01)) for side in (-1, 1)]
+        start = np.zeros(len(x))
+        fits = [
+            optimize.minimize(
+                loss, start, (side,), "L-BFGS-B", True, bounds=bounds, options={"maxiter": 80}
+            )
+            for side in sides
+        ]
+        return cls(np.array([fit.x for fit in fits], F))
+
+    def __call__(self, features: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [
+            np.exp(sum((w * f for w, f in zip(side[1:], features, strict=True)), side[0]))
+            for side in self.weights
+        ]
+
+
+def _bounds(
+    estimate: np.ndarray, below: np.ndarray, above: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    root = np.sqrt(estimate)
+    lower, upper = np.maximum(root - below, 0) ** 2, np.minimum((root + above) ** 2, HIGHEST)
+    return np.minimum(lower, estimate), np.maximum(upper, estimate)
+
+
+def _drift(training: Training) -> np.ndarray:
+    """How far a station's own root moves in 0 to 48 hours, and from its mean: 90th percentiles."""
+    used = np.flatnonzero(training.rows.any(axis=0))
+    roots, times = (
+        np.sqrt(training.network.pm25[:, used[:: len(used) // 200 + 1]]),
+        training.network.times,
+    )
+    lags, moves = [0], [0.0]
+    for lag in (1, 2, 3, 6, 12, 24, FILL_HOURS):
+        _, early, late = np.intersect1d(times + lag * HOUR, times, return_indices=True)
+        if np.isfinite(change := np.abs(roots[late] - roots[early])).any():
+            lags, moves = [*lags, lag], [*moves, np.nanquantile(change, 0.9)]
+    spread = np.nanquantile(np.abs(roots - np.nanmean(roots, axis=0)), 0.9)
+    return np.maximum.accumulate(
+        np.r_[np.interp(range(FILL_HOURS + 1), lags, moves), 1.5 * spread]
+    ).astype(F)
+
+
+@dataclass(eq=False)
+class Intervals:
+    drift: np.ndarray
+    own: Widths
+    daily: Widths  # of the daily means of hourly values
+
+    def prepare(self, network: Network) -> None:
+        age = np.zeros(network.pm25.shape) if network.age is None else network.age
+        drift = self.drift[np.minimum(np.ceil(age), FILL_HOURS + 1).astype(int)]
+        height = network.covariates.get("elevation", np.zeros_like(drift)) / F(1000)
+        network.prepared["intervals"] = np.stack(
+            [np.sqrt(network.pm25), network.pm25, drift**2, height], -1
+        )
+
+    @staticmethod
+    def evidence(query: Query, weaker: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Layers that `bounds` needs besides the estimate.
+
+        `weaker` are shares, such as that without AOD.
+        """
+        root, mean, drift, height = inverse_distance(
+            query, query.network.prepared["intervals"], NEIGHBOURS
+        )
+        spread = np.log(np.maximum(mean - root * root, 0) + F(0.1))
+        own_height = query.covariates.get("elevation", F(0)) / F(1000)
+        climb = np.sqrt(np.minimum(np.abs(own_height - height), 2))
+        return [drift, root, spread, query.distance(), climb, *weaker]
+
+    @staticmethod
+    def _features(estimate: np.ndarray, evidence: Sequence[np.ndarray]) -> tuple[list, list]:
+        _, root, spread, km, *weaker = evidence
+        remoteness = _remoteness(km)
+        departure = np.minimum(np.abs(np.sqrt(estimate) - root), 4)
+        return [*_level(estimate), spread, spread * remoteness[2], departure], [
+            *remoteness,
+            *weaker,
+        ]
+
+    def bounds(
+        self, estimate: np.ndarray, evidence: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A stand-in's own drift since its last reading adds to the widths in quadrature."""
+        free, widening = self._features(estimate, evidence)
+        below, above = (np.sqrt(width * width + evidence[0]) for width in self.own(free + widening))
+        return _bounds(estimate, below, above)
+
+    @staticmethod
+    def _daily_features(day: Mapping[str, np.ndarray]) -> tuple[list, list]:
+        km = np.nan_to_num(day["station_distance"], nan=500)
+        return [*_level(day["pm25"]), np.log(day["width"] + F(0.01))], _remoteness(km)
+
+    def daily_bounds(self, day: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """From the day's mean `pm25`, `station_distance`, hourly `width`, and its `filled_hours`.
+
+        Errors of filled hours do not average out, so that share keeps the hourly width.
+        """
+        free, widening = self._daily_features(day)
+        sides = (
+            w + day["filled_hours"] / F(24) * np.maximum(day["width"] - w, 0)
+            for w in self.daily(free + widening)
+        )
+        return _bounds(day["pm25"], *sides)
+
+    def calibrate(
+        self,
+        training: Training,
+        places: tuple[np.ndarray, np.ndarray],
+        estimate: np.ndarray,
+        evidence: Sequence[np.ndarray],
+        rng: np.random.Generator,
+    ) -> None:
+        """Fit both sets of widths to held-out estimates at some (time, station) places."""
+        readings = training.network.pm25[places]
+        self.own = Widths.fit(
+            np.sqrt(readings) - np.sqrt(estimate), *self._features(estimate, evidence), rng
+        )
+        width = width_of(*self.bounds(estimate, evidence))
+        known = np.isfinite(width)
+        key = np.unique(
+            (training.day[places[0]] * training.rows.shape[1] + places[1])[known],
+            return_inverse=True,
+        )[1]
+        hours = np.bincount(key)
+        layers = {
+            "pm25": estimate,
+            "station_distance": evidence[3],
+            "width": width,
+            "reading": readings,
+        }
+        day = {
+            name: (np.bincount(key, layer[known]) / hours)[hours >= min(20, hours.max(initial=0))]
+            for name, layer in layers.items()
+        }
+        self.daily = Widths.fit(
+            np.sqrt(day["reading"]) - np.sqrt(day["pm25"]), *self._daily_features(day), rng
+        )
+
+    @classmethod
+    def start(cls, training: Training) -> Self:
+        return cls(_drift(training), Widths(np.zeros(0)), Widths(np.zeros(0)))

@@ -1,0 +1,94 @@
+"""The STAttenRF paper's estimators: a forest on the covariates, with or without SAtt."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+
+from pm25grid.features.attention import Attention
+from pm25grid.features.calendar import calendar
+from pm25grid.features.holes import completed, completed_network
+from pm25grid.features.network import Network
+from pm25grid.features.query import Query
+from pm25grid.models.branch import Branch, nested, under
+from pm25grid.models.training import Training
+from pm25grid.models.trees import Trees
+
+TWIN_TREES = 20
+
+
+class Forest(Branch):
+    """`neighbours` is 0 for the forest without attention. `leaf` is the least rows in a leaf."""
+
+    attention: Attention
+    trees: Trees
+
+    def __init__(
+        self, name: str, covariates: list[str], size: int, leaf: int, neighbours: int
+    ) -> None:
+        super().__init__(name, covariates)
+        self.size, self.leaf, self.neighbours = size, leaf, neighbours
+
+    def lighter(self) -> Self:
+        return type(self)(
+            self.name,
+            self.covariates,
+            min(self.size, TWIN_TREES),
+            max(self.leaf, 5),
+            self.neighbours,
+        )
+
+    def features(self, query: Query) -> dict[str, np.ndarray]:
+        query = completed(query, self.covariates)
+        features = query.covariates | calendar(query.times)
+        if self.neighbours:
+            values, terms = query.network.pm25[..., None], query.network.prepared[self.name]
+            features["satt"] = self.attention(query, values, terms)[0]
+        return features
+
+    def fit(self, training: Training, rng: np.random.Generator) -> None:
+        training = training.unhidden
+        if self.neighbours:
+            from pm25grid.features.learn import learn_attention
+
+            sample = training.sample(60_000, rng)
+            self.attention = learn_attention(
+                sample.network,
+                sample.rows,
+                sample.queries(),
+                self.covariates,
+                self.neighbours,
+                False,
+                rng,
+            )
+            self.prepare(training.network)
+        names = list(self.features(next(training.queries())[1]))
+        places, x = training.table(lambda query: list(self.features(query).values()))
+        usable = ~np.isnan(x[:, -1])  # a station with no other reporting has no SAtt
+        self.trees = Trees.grow(
+            names,
+            x[usable],
+            training.network.pm25[places][usable],
+            self.size,
+            rng,
+            max_features=min(13, len(names)),
+            min_samples_leaf=self.leaf,
+        )
+
+    def prepare(self, network: Network) -> None:
+        if self.neighbours:
+            network.prepared[self.name] = self.attention.site_terms(
+                network, completed_network(network, self.covariates)
+            )
+
+    def estimate(self, query: Query) -> np.ndarray:
+        return self.trees(query, self.features(query))
+
+    def state(self) -> dict[str, Any]:
+        return self.trees.state() | (
+            nested("attention", asdict(self.attention)) if self.neighbours else {}
+        )
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.trees, self.attention = Trees.restore(state), Attention(**under("attention", state))
