@@ -47,7 +47,7 @@ def connected(
                 processes=processes,
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
+                protocol="tcp://",
                 memory_limit=0,  # blocks are small, and a shared, mapped model would count in full
                 silence_logs=logging.CRITICAL,
             ) as cluster,

@@ -64,7 +64,11 @@ def progress(label: str | None, total: float) -> Iterator[Callable[[float], None
         disable=not (show_progress.get() and label and total),
     ) as bar:
         task = bar.add_task("", total=total)
-        yield lambda amount: bar.advance(task, amount)
+        try:
+            yield lambda amount: bar.advance(task, amount)
+        except BaseException:
+            bar.remove_task(task)  # the error's message then stands alone
+            raise
 
 
 def _call(function: Sealed[Callable[[Any], T]], item: Sealed[Any]) -> T:

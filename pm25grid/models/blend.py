@@ -53,12 +53,14 @@ def _thinning(covariates: Mapping[str, np.ndarray]) -> np.ndarray:
     )
 
 
+def _station_means(values: np.ndarray, station: np.ndarray) -> np.ndarray:
+    return (np.bincount(station, values)[station] / np.bincount(station)[station]).astype(F)
+
+
 def _changes(values: np.ndarray, station: np.ndarray) -> bool:
     """Whether a feature varies more with time than between stations, which it would give away."""
-    known = ~np.isnan(values)
-    values, station = values[known], np.unique(station[known], return_inverse=True)[1]
-    means = np.bincount(station, values) / np.bincount(station)
-    return bool(len(values) and means[station].var() < 0.5 * values.var(dtype=float))
+    values, station = values[~np.isnan(values)], station[~np.isnan(values)]
+    return bool(len(values) and _station_means(values, station).var() < 0.5 * values.var())
 
 
 def _ridge(
@@ -192,6 +194,8 @@ class Blend(Branch):
             if not _changes(features[key], places[1]):
                 del features[key]
         x, rest = np.stack(list(features.values()), axis=1), readings - blend
+        # A station's lasting bias is not the forest's to learn.
+        rest -= size * _station_means(rest / size, places[1])
         parts, correction = [], np.zeros_like(rest)
         for fold in range(FOLDS):
             seen = (folds != fold) | (folds == folds[0]).all()

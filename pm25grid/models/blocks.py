@@ -83,9 +83,9 @@ def _block(
     return out.reshape(-1, grid.ny, grid.nx)
 
 
-def _chunks(inputs: xr.Dataset, layers: list[xr.DataArray]) -> dict[str, tuple[int, ...]]:
+def _chunks(inputs: xr.Dataset) -> dict[str, tuple[int, ...]]:
     """The inputs' own chunks, unless they are so large that a block would not fit in memory."""
-    chunks = {}
+    chunks, layers = {}, inputs.data_vars.values()
     for dim, usual in frames.HOURLY_CHUNKS.items():
         own = next((layer.chunksizes[dim] for layer in layers if dim in layer.chunksizes), None)
         size = own if own and max(own) <= 2 * usual else usual
@@ -109,7 +109,7 @@ def predict(model: "Model", inputs: xr.Dataset, stations: xr.Dataset) -> xr.Data
         raise InputError("the stations cover none of the inputs' hours")
 
     layers = [inputs[name] for name in model.covariates_]
-    chunks, arrays, slow = _chunks(inputs, layers), [], {}
+    chunks, arrays, slow = _chunks(inputs), [], {}
     cube = frames.hourly(grid, times)
     if model.step.daily:
         days = np.unique(day_of(times))

@@ -1,0 +1,114 @@
+import shutil
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from pm25grid import Pipeline
+from pm25grid.demo import write_demo
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=30, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the real sample files in ../shared/data are absent")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The finished synthetic demo. Tests must not write into it."""
+    pipeline = Pipeline.load(write_demo(tmp_path_factory.mktemp("demo")), progress=False)
+    pipeline.run()
+    return pipeline
+
+
+@pytest.fixture(scope="session")
+def truth(demo):
+    return xr.load_dataarray(Path(demo.folder, "truth.nc"))
+
+
+class Job:
+    """A tiny synthetic job, quick enough to run many times: 9 stations, 0.3° by 0.2°."""
+
+    def __init__(self, folder):
+        self.folder, self.out = folder, folder / "out"
+        rng = np.random.default_rng(0)
+        codes = [f"{1001 + i}A" for i in range(9)]
+        self.places = pd.DataFrame(
+            {"code": codes, "lon": rng.uniform(115.8, 116.5, 9), "lat": rng.uniform(39.6, 40.2, 9)}
+        ).round(4)
+        self.places.to_csv(folder / "stations.csv", index=False)
+        local = pd.date_range("2018-12-26", "2019-01-10 23:00", freq="h")
+        wave = 60 + 30 * np.sin(np.arange(len(local)) / 9)
+        values = np.round(wave[:, None] * rng.uniform(0.8, 1.2, (len(local), 9)))
+        self.readings = pd.DataFrame(values, local, codes)
+        self.write_readings()
+        lon, lat = np.arange(115, 117.01, 0.1), np.arange(39, 41.01, 0.1)
+        self.dem = xr.DataArray(
+            100 + 40 * (lon - 115) + 200 * (lat[:, None] - 39),
+            [("lat", lat), ("lon", lon)],
+            name="dem",
+        )
+        self.dem.to_netcdf(folder / "dem.nc")
+        self.settings = {
+            "region": [116.0, 39.8, 116.3, 40.0],
+            "start": "2018-12-31",
+            "end": "2019-01-02",
+            "output": "out",
+            "stations": {"readings": "days/*.csv", "locations": "stations.csv"},
+            "sources": {"dem": "dem.nc"},
+            "model": {"kind": "idw"},
+        }
+
+    def write_readings(self):
+        shutil.rmtree(self.folder / "days", ignore_errors=True)
+        (self.folder / "days").mkdir()
+        for day, rows in self.readings.groupby(self.readings.index.strftime("%Y%m%d")):
+            head = pd.DataFrame({"date": day, "hour": rows.index.hour, "type": "PM2.5"}, rows.index)
+            head.join(rows).to_csv(self.folder / f"days/china_sites_{day}.csv", index=False)
+
+    def pipeline(self, **changes):
+        return Pipeline(self.settings | changes, self.folder, progress=False)
+
+    def toml(self, **changes):
+        def spelled(value):
+            if isinstance(value, dict):
+                return "{" + ", ".join(f"{k} = {spelled(v)}" for k, v in value.items()) + "}"
+            return repr(value)
+
+        path = self.folder / "job.toml"
+        path.write_text(
+            "".join(f"{k} = {spelled(v)}\n" for k, v in (self.settings | changes).items())
+        )
+        return str(path)
+
+    def cube(self, name="hourly", output="out"):
+        return xr.open_zarr(self.folder / output / f"{name}.zarr").load()
+
+    def snapshot(self):
+        return {p: p.read_bytes() for p in self.out.rglob("*") if p.is_file() and p.name != ".lock"}
+
+
+@pytest.fixture
+def job(tmp_path):
+    return Job(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """One client for a module's many small runs."""
+    from pm25grid.cluster import connected
+
+    with connected(workers=2) as client:
+        yield client
