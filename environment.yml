@@ -26,4 +26,4 @@ dependencies:
   - rasterio
   - pyproj
   - pyhdf
-  - cfgrib
+  - python-eccodes

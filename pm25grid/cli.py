@@ -11,6 +11,8 @@ from pm25grid import __version__
 from pm25grid.errors import InputError
 
 STEPS = {
+    "plan": "what the run would find, lack and need; writes nothing",
+    "fetch": "download what the sources lack, from their providers",
     "run": "ingest, train, predict and the daily means; skips what is up to date",
     "ingest": "read the files into inputs.zarr and stations.zarr",
     "train": "fit the model afresh and store it",
@@ -26,8 +28,15 @@ def _step(args: argparse.Namespace) -> None:
     from pm25grid.pipeline import Pipeline
 
     pipeline = Pipeline.load(args.pipeline, **_cluster(args))
-    getattr(pipeline, args.command)()
-    print(pipeline.summary)
+    result = getattr(pipeline, args.command)()
+    print(result if isinstance(result, str) else pipeline.summary)
+
+
+def _inspect(args: argparse.Namespace) -> None:
+    from pm25grid.sources.describe import describe
+
+    options = {"variable": args.variable} if args.variable else {}
+    print(describe(args.product, args.files, args.timezone, **options))
 
 
 def _demo(args: argparse.Namespace) -> None:
@@ -78,6 +87,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     for name, text in STEPS.items():
         command(name, _step, text).add_argument("pipeline", metavar="PIPELINE.toml")
+    inspect = command("inspect", _inspect, "what a provider's files hold, decoded", dask=False)
+    inspect.add_argument(
+        "product",
+        metavar="PRODUCT",
+        type=str.lower,
+        help="a source's name, `readings` or `stations`",
+    )
+    inspect.add_argument("files", nargs="+", metavar="FILE")
+    inspect.add_argument("--variable", help="read this variable of a file of your own")
+    inspect.add_argument("--timezone", help="of a long table of readings")
     return parser
 
 

@@ -1,23 +1,31 @@
 """From a pipeline's files to `inputs.zarr` and `stations.zarr`."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pm25grid.cube.inputs import Covariate, write_inputs
-from pm25grid.cube.regrid import reaches
+from pm25grid import tasks
+from pm25grid.cube.covariate import Covariate
+from pm25grid.cube.inputs import write_inputs
+from pm25grid.cube.regrid import pixel_degrees, reaches
 from pm25grid.cube.stations import write_stations
 from pm25grid.errors import InputError
 from pm25grid.files import digest
 from pm25grid.grid import FILL_HOURS, HOUR, WINDOW_HOURS, day_of, hours_of
 from pm25grid.models.training import near_area
 from pm25grid.settings import Settings
-from pm25grid.sources.catalog import PRODUCTS, Source, product
+from pm25grid.sources import aeronet, conditions
+from pm25grid.sources.catalog import AERONET, PRODUCTS, Source, product
+from pm25grid.sources.clearness import clearness
 from pm25grid.sources.field import BadFile, Field, hourly
 from pm25grid.sources.find import File, find
 from pm25grid.sources.stations import read_stations
+from pm25grid.variables import describe
 
 
 @dataclass
@@ -28,6 +36,7 @@ class Found:
     readings: list[File]
     locations: Any
     sources: list[Source]
+    aeronet: list[File]
 
     @classmethod
     def of(cls, settings: Settings, folder: str) -> "Found":
@@ -42,30 +51,51 @@ class Found:
             [
                 Source(name, product(name, **entry.options), find(entry.files, folder))
                 for name, entry in sorted(settings.sources.items(), key=lambda s: order.index(s[0]))
+                if name != AERONET
             ],
+            find(settings.sources[AERONET].files, folder) if AERONET in settings.sources else [],
         )
 
-    def days(self, around_hours: int = 0) -> np.ndarray:
-        """The days of the run and of its training period."""
-        periods = self.settings.period, self.settings.training_period
-        return np.union1d(*(period.widened(around_hours).days for period in periods))
+    @property
+    def lists(self) -> list[File]:
+        groups = self.locations.values() if isinstance(self.locations, dict) else [self.locations]
+        return [file for group in groups for file in group]
 
     def read(self) -> xr.Dataset:
         """Open every file and check that the run can be made. Returns the readings."""
         options = self.settings.stations.model_dump(
             include={"timezone", "stamp", "checks", "keep", "drop"}
         )
-        window = hours_of(self.days(WINDOW_HOURS))
+        window = hours_of(self.settings.days(WINDOW_HOURS))
         readings = read_stations(self.readings, self.locations, hours=window, **options)
-        hours = hours_of(self.days(FILL_HOURS))
+        hours = hours_of(self.settings.days(FILL_HOURS))
         readings = readings.reindex(time=hours, fill_value={"flag": 0})
         readings.attrs["margin_km"] = self.settings.stations.margin_km
         if span := self.settings.training:
             readings.attrs["training"] = [str(span.start), str(span.end)]
         self._check_readings(readings)
         for source in self.sources:
-            self._check_overlap(source.scan(hours_of(self.days())))
+            self._check_overlap(source.scan(hours_of(self.settings.days())))
+        if self.aeronet:
+            aeronet.read(self.aeronet)
+        convertible = {"temperature", "pressure"} <= set(self.covariates)
+        readings.attrs["reference_conditions"] = conditions.stated(
+            self.settings.stations.conditions, self.settings.days(), convertible
+        )
+        if readings.attrs["reference_conditions"] == conditions.CONVERTED:
+            self._without_bad_files(
+                lambda: conditions.to_ambient(readings, partial(self._weather, readings))
+            )
         return readings
+
+    def _weather(self, readings: xr.Dataset, hours: np.ndarray) -> list[np.ndarray]:
+        covariates, lon, lat = self.covariates, readings["lon"].values, readings["lat"].values
+        jobs = [
+            partial(covariates[name].during(day).sample, day, lon, lat)
+            for name in ("temperature", "pressure")
+            for day in hours.reshape(-1, 24)
+        ]
+        return np.split(np.concatenate(tasks.each("convert readings", operator.call, jobs)), 2)
 
     def _check_readings(self, readings: xr.Dataset) -> None:
         settings, named = (
@@ -90,18 +120,15 @@ class Found:
             km = settings.grid.distance(readings["lon"].values, readings["lat"].values)[
                 known.any(axis=0)
             ]
-            lists = (
-                self.locations.values() if isinstance(self.locations, dict) else [self.locations]
-            )
             raise InputError(
-                f"{next(iter(lists))[0]}: no station with readings lies within "
+                f"{self.lists[0]}: no station with readings lies within "
                 f"{settings.stations.margin_km:g} km of the region {list(settings.region)}; the "
                 f"nearest is {km.min():,.0f} km away"
             )
 
     def _check_overlap(self, source: Source) -> None:
         """A source of another place or year would otherwise pass as one that is always missing."""
-        fields, hours = list(map(hourly, source.fields)), hours_of(self.days())
+        fields, hours = list(map(hourly, source.fields)), hours_of(self.settings.days())
         if all(len(Covariate([field]).missing(hours)) == len(hours) for field in fields):
             first, last = fields[0].times[[0, -1]].astype("M8[D]")
             raise InputError(
@@ -121,28 +148,51 @@ class Found:
                 raise InputError(
                     f"{layers[0].files[0]} and {layers[1].files[0]} both give {name}; keep one"
                 )
+        for name, layers in list(fields.items()):
+            if describe(name).patchy and layers[0].valid_days is None:
+                fields[f"{name}_weight"] = [clearness(layers[0], pixel_degrees(layers[0]))]
         options = {name: entry.options for name, entry in self.settings.sources.items()}
         return {
-            name: Covariate(layers, digest(options.get(name))) for name, layers in fields.items()
+            name: Covariate(
+                layers,
+                digest(
+                    options.get(
+                        "dem"
+                        if name == "elevation" and "dem" in options
+                        else name.removesuffix("_weight")
+                    )
+                ),
+            )
+            for name, layers in fields.items()
         }
 
     def write(self, output: str, readings: xr.Dataset, attrs: dict[str, Any]) -> dict[str, int]:
         """Write both stores, and return how many parts of each had to be made."""
-        grid, days = self.settings.grid, self.settings.period.days
+        settings = self.settings
+
+        def both() -> dict[str, int]:
+            covariates, native = self.covariates, settings.store_inputs == "native"
+            stations = readings.assign_attrs(attrs)
+            return {
+                "stations.zarr": write_stations(
+                    f"{output}/stations.zarr", stations, covariates, self.settings.days()
+                ),
+                "inputs.zarr": write_inputs(
+                    f"{output}/inputs.zarr",
+                    covariates,
+                    settings.grid,
+                    settings.period.days,
+                    attrs,
+                    native,
+                ),
+            }
+
+        return self._without_bad_files(both)
+
+    def _without_bad_files(self, work: Callable[[], Any]) -> Any:
         while True:
-            covariates = self.covariates
             try:
-                return {
-                    "stations.zarr": write_stations(
-                        f"{output}/stations.zarr",
-                        readings.assign_attrs(attrs),
-                        covariates,
-                        self.days(),
-                    ),
-                    "inputs.zarr": write_inputs(
-                        f"{output}/inputs.zarr", covariates, grid, days, attrs
-                    ),
-                }
+                return work()
             except BadFile as error:  # damage past a file's header shows only now
                 owners = [s for s in self.sources if any(p.file == error.file for p in s.pieces)]
                 if not owners:

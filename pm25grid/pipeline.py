@@ -53,6 +53,22 @@ class Pipeline:
         file = Path(path).expanduser()
         return cls(read_settings(file), file.parent, **options)
 
+    def plan(self) -> Summary:
+        """What the run would find, lack and need. Writes nothing."""
+        from pm25grid.plan import plan
+
+        output.check_ours(self.output)
+        with self._showing():
+            self.summary = plan(self.settings, self.folder, self.output)[0]
+        return self.summary
+
+    def fetch(self) -> str:
+        """Download what the sources lack for the area, its margin and the period."""
+        from pm25grid.fetch import fetch
+
+        with self._showing():
+            return fetch(self.settings, self.folder)
+
     def ingest(self) -> tuple[xr.Dataset, xr.Dataset]:
         """Write `inputs.zarr` and `stations.zarr`, and return both lazily."""
         with self._ingested():
@@ -104,30 +120,32 @@ class Pipeline:
         self.summary = Summary(self.output)
         output.check_ours(self.output)
         found = Found.of(self.settings, self.folder)
+        with self._showing(), self._connect():
+            readings = found.read()
+            with output.claimed(self.output):
+                made = found.write(self.output, readings, self._attrs)
+                self.summary.read(found, readings)
+                self.summary.ingested(found, self.stations, made)
+                del readings
+                yield found
+
+    @contextmanager
+    def _showing(self) -> Iterator[None]:
         shown = tasks.show_progress.set(self.progress)
         try:
-            with self._connect():
-                readings = found.read()
-                with output.claimed(self.output):
-                    made = found.write(self.output, readings, self._attrs)
-                    self.summary.ingested(found, readings, self.stations, made)
-                    del readings
-                    yield found
+            yield
         finally:
             tasks.show_progress.reset(shown)
 
     def _model_recipe(self, found: Found) -> dict[str, Any]:
         settings = self.settings
-        lists = found.locations
-        files = [file for source in found.sources for file in source.files]
-        files += [
-            f for group in (lists.values() if isinstance(lists, dict) else [lists]) for f in group
-        ]
+        files = [*found.lists, *(file for source in found.sources for file in source.files)]
         chosen = settings.model_dump(
-            mode="json", exclude={"end", "output", "title"}, exclude_defaults=True
+            mode="json", exclude={"end", "output", "title", "store_inputs"}, exclude_defaults=True
         )
         if settings.training:
             del chosen["start"]
+        chosen["conditions"] = self.stations.attrs["reference_conditions"]
         return {
             "settings": {name: digest(value) for name, value in chosen.items()},
             "files": {digest(file.url.removeprefix(self.folder)): file.stamp for file in files},

@@ -10,8 +10,9 @@ import xarray as xr
 
 from pm25grid import tasks
 from pm25grid.cube import daily, frames
+from pm25grid.cube.inputs import NATIVE
 from pm25grid.cube.store import Array, Part, digests, open_store, update
-from pm25grid.files import digest, remove
+from pm25grid.files import digest, listing, remove
 from pm25grid.grid import WINDOW_HOURS, Grid, day_of, hours_of, step_of
 from pm25grid.models import blocks
 from pm25grid.models.base import Model
@@ -44,7 +45,10 @@ def _recipes(
 ) -> list[str]:
     work = partial(_network_digests, blocks.handle_of(model), stations)
     batches = tasks.each("compare days", work, tasks.batched(list(days), 8))
-    held = {name: digests(f"{output}/inputs.zarr", name) for name in model.covariates_}
+    url = f"{output}/inputs.zarr"
+    held = {
+        n: digests(url, n) for n in sorted(listing(url)) if n.split(NATIVE)[0] in model.covariates_
+    }
     recipes = []
     for index, (day, network) in enumerate(
         zip(days, (n for batch in batches for n in batch), strict=True)
@@ -87,6 +91,7 @@ def write_cubes(
         "model": model.kind,
         "model_id": model.id_,
         "model_settings": json.dumps(model.settings),
+        "reference_conditions": stations.attrs["reference_conditions"],
         "time_window_hours": WINDOW_HOURS,
     }
 

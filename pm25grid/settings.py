@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import charset_normalizer
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic import field_validator as checks_field
 from pydantic import model_validator as checks_all
@@ -16,15 +17,16 @@ from pydantic import model_validator as checks_all
 from pm25grid.errors import InputError, suggest
 from pm25grid.grid import REGIONS, Grid, Period
 from pm25grid.models import KINDS, model_class
-from pm25grid.sources.catalog import product
+from pm25grid.sources.catalog import AERONET, product
 from pm25grid.sources.quality import CHECKS
 from pm25grid.sources.readings import FIRST_YEAR, zone_of
-from pm25grid.variables import PRODUCTS
+from pm25grid.variables import PRODUCTS, WEIGHTS
 
 LIMITS = (60, 0, 150, 60)  # west, south, east, north: days are China's, so the area must be too
 MOST_YEARS = 20
 RESERVED = {*PRODUCTS, "pm25_raw", "flag", "code", "name", "city", "station", "time", "lon", "lat"}
-RESERVED |= {"satt", "spread", "month", "day", "hour", "bounds", "time_bounds"}
+RESERVED |= {*WEIGHTS, "aod_mix", "satt", "now", "recent", "slow", "flat", "far", "blend"}
+RESERVED |= {"month", "day", "hour", "bounds", "time_bounds"}
 
 
 def _lower(value: Any) -> Any:
@@ -130,6 +132,7 @@ class SourceFiles(Section):
     variable: str | int | None = None
     method: Annotated[Literal["smooth", "mode", "conservative"] | None, Lower] = None
     valid_days: float | None = Field(None, ge=0)
+    level: float | None = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -142,6 +145,7 @@ class ModelSettings(Section):
     seed: int | None = Field(None, ge=0)
     trees: int | None = Field(None, ge=1, le=2000)
     rows: int | None = Field(None, ge=100, le=5_000_000)
+    aod: Annotated[Literal["fuse", "satellite", "model", "mix", "none"] | None, Lower] = None
     neighbours: int | None = Field(None, ge=1, le=128)
 
     @property
@@ -163,6 +167,7 @@ class Settings(Span):
         min_length=1
     )
     title: str | None = None
+    store_inputs: Annotated[Literal["cubes", "native"], Lower] = "cubes"
     training: Span | None = None
     stations: Stations
     sources: dict[str, SourceFiles] = {}
@@ -209,7 +214,8 @@ class Settings(Span):
     @classmethod
     def _readable(cls, sources: dict[str, SourceFiles]) -> dict[str, SourceFiles]:
         for name, entry in sources.items():
-            product(name, **entry.options)
+            if name != AERONET:
+                product(name, **entry.options)
             if name in RESERVED or not re.fullmatch(r"(?!time_)[a-z][a-z0-9]*(_[a-z0-9]+)*", name):
                 raise ValueError(f"'{name}' cannot name a predictor; use another plain word")
         return sources
@@ -218,9 +224,10 @@ class Settings(Span):
     def grid(self) -> Grid:
         return Grid.covering(*self.region)
 
-    @property
-    def training_period(self) -> Period:
-        return (self.training or self).period
+    def days(self, around_hours: int = 0) -> np.ndarray:
+        """The days of the run and of its training period."""
+        spans = self, self.training or self
+        return np.union1d(*(span.period.widened(around_hours).days for span in spans))
 
 
 def checked(table: typing.Mapping[str, Any], label: str) -> Settings:

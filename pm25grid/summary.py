@@ -11,6 +11,7 @@ from pm25grid.cube.store import open_store
 from pm25grid.grid import FILL_HOURS, HOUR, hours_of
 from pm25grid.models.training import near_area
 from pm25grid.sources.quality import KEPT, Flag
+from pm25grid.variables import WEIGHTS, Basis
 
 if TYPE_CHECKING:
     from pm25grid.ingest import Found
@@ -42,7 +43,7 @@ class Summary:
     def __init__(self, output: str) -> None:
         self.output, self._began, self.seconds = output, time.monotonic(), 0.0
         self.lines: dict[str, list[str]] = {
-            h: [] for h in ("Read", "Dropped", "Missing", "Model", "Written")
+            h: [] for h in ("Read", "Dropped", "Missing", "Needs", "Model", "Written")
         }
         self.made: dict[str, int] = {}  # parts that had to be made, by store
 
@@ -56,10 +57,8 @@ class Summary:
 
     __repr__ = __str__
 
-    def ingested(
-        self, found: "Found", readings: xr.Dataset, stations: xr.Dataset, made: dict[str, int]
-    ) -> None:
-        hours = hours_of(found.days())
+    def read(self, found: "Found", readings: xr.Dataset) -> None:
+        hours = hours_of(found.settings.days())
         readings = readings.sel(time=hours)
         known, near = (
             ~np.isnan(readings["pm25_raw"].values),
@@ -69,6 +68,7 @@ class Summary:
             f"{count(known.sum(), 'reading')} of {count(known.any(axis=0).sum(), 'station')} "
             f"({(known.any(axis=0) & near).sum():,} near the area), from {count(len(found.readings), 'file')}"
         )
+        self.lines["Read"].append(f"conditions: {readings.attrs['reference_conditions']}")
         flags = np.bincount(readings["flag"].values.ravel(), minlength=len(Flag))
         reasons = [
             f"{flags[f]:,} {f.name.lower().replace('_', ' ')}"
@@ -93,10 +93,16 @@ class Summary:
             self.lines["Read"].append(f"{source.name}: {names}, from {files}")
             self.lines["Dropped"] += [str(error) for error in source.damaged]
         for name, covariate in found.covariates.items():
+            if name in WEIGHTS:
+                continue
             if len(gaps := covariate.missing(hours)):
                 self.lines["Missing"].append(
                     f"{name} in {len(gaps):,} of {count(len(hours), 'hour')}: {spans(gaps)}"
                 )
+
+    def ingested(self, found: "Found", stations: xr.Dataset, made: dict[str, int]) -> None:
+        hours, near = hours_of(found.settings.days()), near_area(stations, found.settings.grid)
+        for name in found.covariates:
             sample = stations[name]
             if "time" in sample.dims:
                 sample = sample.sel(time=hours[:: len(hours) // 240 * 2 + 1])
@@ -118,7 +124,7 @@ class Summary:
 
     def predicted(self, made: dict[str, int]) -> None:
         daily = open_store(f"{self.output}/daily.zarr")
-        if days := int(((daily["basis"][:, 0, 0] & 4) > 0).sum()):
+        if days := int(((daily["basis"][:, 0, 0] & int(Basis.CLIMATOLOGY)) > 0).sum()):
             self.lines["Missing"].append(
                 f"any reading within {FILL_HOURS} hours on {count(days, 'day')}: these hold "
                 "station means, flagged in `basis`"

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import dask
 import dask.array as da
 import distributed
+import numpy as np
 from dask.delayed import Delayed
 from rich import progress as bars
 from rich.console import Console
@@ -30,6 +31,15 @@ class Sealed(Generic[T]):
 def shared(content: Any) -> Delayed:
     """An object that enters a graph once, however many tasks take it. They get it `Sealed`."""
     return dask.delayed(Sealed(content), name=f"shared-{uuid.uuid4().hex}", traverse=False)
+
+
+def _shaped(function: Sealed[Callable[[], np.ndarray]], shape: tuple[int, ...]) -> np.ndarray:
+    return function.content().reshape(shape)
+
+
+def lazy_array(function: Callable[[], np.ndarray], shape: tuple[int, ...]) -> da.Array:
+    """A function's float32 result as one block."""
+    return da.from_delayed(dask.delayed(_shaped)(shared(function), shape), shape, np.float32)
 
 
 def batched(items: Sequence[T], size: int) -> list[list[T]]:

@@ -36,6 +36,7 @@ class Variable:
     dtype: str = "float32"
     flags: type[IntFlag] | None = None
     classes: bool = False  # values are labels, which are never averaged
+    hole: float | None = None  # what a model takes a gap for, if not for the neighbours' value
     patchy: bool = False  # gaps are normal, and the ingest adds a `<name>_weight` for them
 
     @property
@@ -73,9 +74,9 @@ class Variable:
     def rounded(self, values: np.ndarray) -> np.ndarray:
         """Values as they read back from a store."""
         if self.step is None:
-            return values
+            return values.astype(float)
         counts = self.pack(values)
-        return np.where(counts == FILL, np.nan, counts * self.step + self.low).astype(np.float32)
+        return np.where(counts == FILL, np.nan, counts * float(self.step) + self.low)
 
 
 _PM25 = "mass_concentration_of_pm2p5_ambient_aerosol_particles_in_air"
@@ -99,7 +100,7 @@ COVARIATES = {
     "ndvi": Variable("NDVI", "1", -1, 1, 0.0001, "normalized_difference_vegetation_index"),
     "elevation": Variable("height above sea level", "m", -500, 9000, 0.25, "surface_altitude"),
     "landcover": Variable("IGBP land cover class", "1", 0, 254, 1, classes=True),
-    "population": Variable("population density", "km-2", 0, 5e6),
+    "population": Variable("population density", "km-2", 0, 5e6, hole=0),
 }
 PRODUCTS = {
     "pm25": Variable("PM2.5", "ug m-3", 0, 6553.4, 0.1, _PM25),
@@ -109,6 +110,7 @@ PRODUCTS = {
     "station_distance": Variable("distance to the nearest reporting station", "km", 0, 6553.4, 0.1),
     "filled_hours": Variable("hours that rest on stand-ins for silent stations", dtype="uint8"),
 }
+WEIGHTS = tuple(f"{name}_weight" for name, variable in COVARIATES.items() if variable.patchy)
 VARIABLES = COVARIATES | PRODUCTS
 
 

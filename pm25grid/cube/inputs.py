@@ -1,7 +1,7 @@
-"""`inputs.zarr`, and the same covariates at the stations' cells."""
+"""`inputs.zarr`: the covariates as 1 km cubes or, where they are coarse, on their own grids."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import dask.array as da
@@ -10,106 +10,149 @@ import xarray as xr
 
 from pm25grid import tasks
 from pm25grid.cube import frames
-from pm25grid.cube.regrid import layered
+from pm25grid.cube.covariate import Covariate
+from pm25grid.cube.regrid import pixel_degrees, plan
 from pm25grid.cube.store import Array, Part, open_store, update
 from pm25grid.files import digest
-from pm25grid.grid import BLOCK, Grid, cell_of, hours_of, step_of
-from pm25grid.sources.field import TIMELESS, Field
+from pm25grid.grid import BLOCK, PER_DEGREE, Grid, hours_of
+from pm25grid.sources import netcdf
+from pm25grid.sources.field import TIMELESS, Field, Piece, mosaics
+from pm25grid.sources.find import File
 from pm25grid.variables import describe
 
 INGEST_BLOCK = 3 * BLOCK  # fewer, larger tasks open each source file less often
-
-
-@dataclass(frozen=True)
-class Covariate:
-    """A variable's fields. Later ones fill the gaps of the first."""
-
-    fields: Sequence[Field]
-    settings: str = ""
-
-    @property
-    def first(self) -> Field:
-        return self.fields[0]
-
-    def at(self, times: np.ndarray) -> "Covariate":
-        return Covariate([field.at(times) for field in self.fields], self.settings)
-
-    @property
-    def recipe(self) -> str:
-        """Changes with the files, but not when their folder is renamed."""
-        files = [[(file.name, file.stamp) for file in field.files] for field in self.fields]
-        return digest(self.settings, files, *(field.times for field in self.fields))
-
-    def steps(self, hours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The steps that some hours need, and each hour's place among them (-1 for none)."""
-        if self.first.valid_days is None:
-            return hours, np.arange(len(hours))
-        place = step_of(self.first.times, hours, self.first.valid_days)
-        used = np.unique(place[place >= 0])
-        return self.first.times[used], np.where(place >= 0, np.searchsorted(used, place), -1)
-
-    def missing(self, hours: np.ndarray) -> np.ndarray:
-        """The hours that no file covers."""
-        if self.first.valid_days is not None:
-            return hours[self.steps(hours)[1] < 0]
-        return np.setdiff1d(hours, np.concatenate([field.times for field in self.fields]))
+NATIVE = "__"  # `humidity__1` is the second field of humidity, on its own grid
 
 
 def _block(
-    covariate: tasks.Sealed[Covariate], rows: np.ndarray, cols: np.ndarray, *, steps: np.ndarray
+    covariate: tasks.Sealed[Covariate], steps: np.ndarray, rows: np.ndarray, cols: np.ndarray
 ) -> np.ndarray:
-    return layered(covariate.content.fields, steps, rows[0], cols[0])
+    return covariate.content.values(steps.ravel(), rows[0], cols[0])
+
+
+def _lazy(covariate: Covariate, grid: Grid, steps: np.ndarray, side: int) -> da.Array:
+    axes = [
+        da.from_array(steps[:, None, None], 24),
+        da.from_array(grid.rows[None, :, None], side),
+        da.from_array(grid.cols[None, None, :], side),
+    ]
+    chunks = tuple(axis.chunks[i] for i, axis in enumerate(axes))
+    return da.map_blocks(
+        _block, tasks.shared(covariate), *axes, chunks=chunks, meta=np.empty((0, 0, 0), "f4")
+    )
 
 
 def _cube(covariate: Covariate, grid: Grid, steps: np.ndarray) -> list[da.Array]:
-    side = INGEST_BLOCK if covariate.first.valid_days is None else BLOCK
-    rows = da.from_array(grid.rows[None, :, None], side)
-    cols = da.from_array(grid.cols[None, None, :], side)
-    chunks = (len(steps),), rows.chunks[1], cols.chunks[2]
-    meta = np.empty((0, 0, 0), np.float32)
-    cube = da.map_blocks(
-        partial(_block, steps=steps), tasks.shared(covariate), rows, cols, chunks=chunks, meta=meta
+    quick = (
+        covariate.first.valid_days is None
+        and covariate.first.mesh is None
+        and type(covariate) is Covariate
     )
+    cube = _lazy(covariate, grid, steps, INGEST_BLOCK if quick else BLOCK)
     return [cube[0] if covariate.first.static else cube]
 
 
+def stays_native(covariate: Covariate) -> bool:
+    return type(covariate) is Covariate and all(
+        field.valid_days is None and field.mesh is None and pixel_degrees(field) >= 2 / PER_DEGREE
+        for field in covariate.fields
+    )
+
+
+def window_of(field: Field, grid: Grid) -> tuple[slice, slice]:
+    """The source's pixels that a grid needs."""
+    rows, cols = (np.append(cells[::8], cells[-1]) for cells in (grid.rows, grid.cols))
+    spans = zip(plan(field, rows[:, None], cols[None])[:2], (field.y, field.x), strict=True)
+    y, x = (slice(max(span.start - 4, 0), min(span.stop + 4, len(axis))) for span, axis in spans)
+    return y, x
+
+
+def _native(field: Field, hours: np.ndarray, y: slice, x: slice) -> list[da.Array]:
+    shape = len(hours), y.stop - y.start, x.stop - x.start
+    return [tasks.lazy_array(partial(field.read, hours, y, x), shape)]
+
+
 def write_inputs(
-    url: str, covariates: Mapping[str, Covariate], grid: Grid, days: np.ndarray, attrs: dict
+    url: str,
+    covariates: Mapping[str, Covariate],
+    grid: Grid,
+    days: np.ndarray,
+    attrs: dict,
+    native: bool = False,
 ) -> int:
     """Bring `inputs.zarr` up to date. A slow field gets its own time axis, `time_<name>`."""
     hours = hours_of(days)
     frame, arrays, parts = frames.hourly(grid, hours).assign_attrs(attrs), {}, []
     for name, covariate in covariates.items():
         first, variable = covariate.first, describe(name)
-        slabs: Mapping[int | None, np.ndarray]
+        slabs: Mapping[int | None, np.ndarray] = dict(enumerate(hours.reshape(-1, 24)))
+        if native and stays_native(covariate):
+            for i, field in enumerate(covariate.fields):
+                layer, (y, x) = f"{name}{NATIVE}{i}", window_of(field, grid)
+                frame.coords.update({f"y_{layer}": field.y[y], f"x_{layer}": field.x[x]})
+                chunks = {"time": 24, f"y_{layer}": 128, f"x_{layer}": 128}
+                arrays[layer] = Array(
+                    chunks, replace(variable, step=None), {"crs": field.crs, "method": field.method}
+                )
+                for index, steps in slabs.items():
+                    own = field.at(steps)
+                    recipe = digest(
+                        replace(covariate, fields=[own]).recipe, field.y[y], field.x[x], steps
+                    )
+                    parts.append(Part((layer,), index, recipe, partial(_native, own, steps, y, x)))
+            continue
         if first.static:
             arrays[name], slabs = Array(frames.MAP_CHUNKS, variable), {None: TIMELESS}
         elif first.valid_days is None:
             arrays[name] = Array(frames.HOURLY_CHUNKS, variable)
-            slabs = dict(enumerate(hours.reshape(-1, 24)))
         else:
             steps = covariate.steps(hours)[0]
             steps = steps if len(steps) else first.times[:1]
-            axis, validity = f"time_{name}", {"valid_days": first.valid_days}
-            starts = steps.astype("M8[h]").astype("M8[ns]")
+            axis, starts = f"time_{name}", steps.astype("M8[h]").astype("M8[ns]")
             frame.coords[axis] = axis, starts, {"long_name": f"start of each {name} map, UTC"}
-            arrays[name] = Array({axis: 1, **frames.MAP_CHUNKS}, variable, validity)
+            arrays[name] = Array(
+                {axis: 1, **frames.MAP_CHUNKS}, variable, {"valid_days": first.valid_days}
+            )
             slabs = dict(enumerate(steps[:, None]))
         for index, steps in slabs.items():
             needed = covariate.at(steps)
-            recipe = digest(needed.recipe, grid, steps)
-            parts.append(Part((name,), index, recipe, partial(_cube, needed, grid, steps)))
+            parts.append(
+                Part(
+                    (name,),
+                    index,
+                    digest(needed.recipe, grid, steps),
+                    partial(_cube, needed, grid, steps),
+                )
+            )
     return update(url, frame, arrays, parts)
 
 
 def open_inputs(url: str) -> xr.Dataset:
-    return open_store(url)
-
-
-def sample(covariate: Covariate, hours: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    """(hour, station) values, exactly as the cube would hold them in the stations' cells."""
-    steps, place = covariate.steps(hours)
-    values = np.full((len(steps) + 1, len(lon)), np.nan, np.float32)
-    if len(steps):
-        values[:-1] = layered(covariate.fields, steps, *cell_of(lon[None], lat[None]))[:, 0]
-    return describe(covariate.first.name).rounded(values[place])
+    """The inputs on the 1 km grid. Fields stored on their own grids are regridded as they are read."""
+    inputs = open_store(url)
+    grid, hours, file = (
+        Grid.of(inputs),
+        inputs["time"].values,
+        File(url, inputs.attrs["pm25grid_digest"]),
+    )
+    fields: dict[str, list[Field]] = {}
+    for layer in sorted(str(name) for name in inputs.data_vars if NATIVE in str(name)):
+        name, data, dims = (
+            layer.split(NATIVE)[0],
+            inputs[layer],
+            ("time", f"y_{layer}", f"x_{layer}"),
+        )
+        read = netcdf.reader(file, netcdf.plain(layer), dims, {})
+        # Under the layer's own name, the values are not held to the variable's range again.
+        piece = Piece(
+            layer, file, hours, data[dims[1]].values, data[dims[2]].values, read, data.attrs["crs"]
+        )
+        fields.setdefault(name, []).append(mosaics([piece], data.attrs["method"])[layer])
+        inputs = inputs.drop_dims(dims[1:])
+    for name, layers in fields.items():
+        variable = describe(name)
+        cube = _lazy(Covariate(layers), grid, hours, BLOCK).map_blocks(
+            variable.rounded, dtype=float
+        )
+        inputs[name] = tuple(frames.HOURLY_CHUNKS), cube, variable.attrs
+    return inputs

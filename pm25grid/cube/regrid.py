@@ -1,9 +1,10 @@
 """A field at cells of the common grid. A cell's value does not depend on which others are asked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
+from pm25grid.cube import esmf
 from pm25grid.grid import PER_DEGREE, Grid, centre_of
 from pm25grid.kernels import regrid as kernels
 from pm25grid.sources.field import Field
@@ -89,12 +90,14 @@ def _by_area(field: Field, lon: np.ndarray, lat: np.ndarray) -> Plan:
     how = {"smooth": kernels.MEAN, "conservative": kernels.TOTAL, "mode": kernels.MODE}[
         field.method
     ]
-    return rows, cols, lambda s: kernels.overlap(s, *edges, boxes, how).reshape(-1, *lon.shape)
+    return rows, cols, lambda s: kernels.overlap(s, *edges, boxes, how).reshape(len(s), *lon.shape)
 
 
 def plan(field: Field, rows: np.ndarray, cols: np.ndarray) -> Plan:
     """The window of the source that some cells need, and the function from it to them."""
     finer = pixel_degrees(field) < 0.8 / PER_DEGREE
+    if field.mesh is not None:
+        return esmf.plan(field.mesh, *centre_of(rows, cols), field.method, finer)
     method = _by_area if finer or field.method != "smooth" else _bilinear
     return method(field, *centre_of(rows, cols))
 
@@ -125,15 +128,4 @@ def regrid(field: Field, times: np.ndarray, rows: np.ndarray, cols: np.ndarray) 
             out[:, half] = regrid(field, times, rows[half], cols)
         else:
             out[..., half] = regrid(field, times, rows, cols[:, half])
-    return out
-
-
-def layered(
-    fields: Sequence[Field], times: np.ndarray, rows: np.ndarray, cols: np.ndarray
-) -> np.ndarray:
-    """The first field, with its gaps filled from the later ones."""
-    out = regrid(fields[0], times, rows, cols)
-    for field in fields[1:]:
-        if (gaps := np.isnan(out)).any():
-            np.copyto(out, regrid(field, times, rows, cols), where=gaps)
     return out

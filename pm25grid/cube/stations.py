@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
 
 from pm25grid import tasks
-from pm25grid.cube.inputs import Covariate, sample
+from pm25grid.cube.covariate import Covariate
 from pm25grid.cube.store import Array, Part, update
 from pm25grid.files import digest
 from pm25grid.grid import hours_of
@@ -24,12 +23,8 @@ READINGS = {
 }
 
 
-def _call(function: tasks.Sealed[Callable[[], np.ndarray]], shape: tuple[int, ...]) -> np.ndarray:
-    return function.content().reshape(shape)
-
-
 def _lazy(function: Callable[[], np.ndarray], shape: tuple[int, ...]) -> list[da.Array]:
-    return [da.from_delayed(dask.delayed(_call)(tasks.shared(function), shape), shape, np.float32)]
+    return [tasks.lazy_array(function, shape)]
 
 
 def _held(values: list[np.ndarray]) -> list[da.Array]:
@@ -60,8 +55,8 @@ def write_stations(
         dims = {"station": len(lon)} if static else chunks
         arrays[name] = Array(dims, replace(describe(name), step=None))
         for key, hours in slabs.items():
-            needed = covariate.at(covariate.steps(hours)[0])
-            make = partial(_lazy, partial(sample, needed, hours, lon, lat), tuple(dims.values()))
+            needed = covariate.during(hours)
+            make = partial(_lazy, partial(needed.sample, hours, lon, lat), tuple(dims.values()))
             recipe = digest(needed.recipe, lon, lat, None if static else hours)
             parts.append(Part((name,), key, recipe, make))
     return update(url, readings.drop_vars(list(READINGS)), arrays, parts)

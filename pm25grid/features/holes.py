@@ -16,7 +16,9 @@ def completed(query: Query, names: Collection[str]) -> Query:
     covariates = {name: query.covariates[name] for name in names}
     for name, values in covariates.items():
         holes = np.isnan(values) & (True if query.wanted is None else query.wanted)
-        if holes.any() and not describe(name).classes:
+        if (constant := describe(name).hole) is not None:
+            covariates[name] = np.where(holes, np.float32(constant), values)
+        elif holes.any() and not describe(name).classes:
             table = query.network.covariates[name]
             guess = inverse_distance(
                 replace(query.only(~np.isnan(table)), wanted=holes), table[..., None]

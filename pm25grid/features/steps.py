@@ -8,6 +8,7 @@ import xarray as xr
 from pm25grid.cube.daily import mean_of_known
 from pm25grid.features.network import Network, bridged, table_of
 from pm25grid.grid import HOUR, day_of, hours_of
+from pm25grid.variables import WEIGHTS, describe
 
 OVERPASS = 13  # place in the day of the hour from 13:00 to 14:00 Beijing time
 VALID_HOURS = 20  # GB 3095-2012's rule for a daily mean
@@ -78,10 +79,12 @@ class DailyMean(Hourly):
     def covariate(
         self, name: str, hourly: np.ndarray, hours: np.ndarray, lon: np.ndarray
     ) -> np.ndarray:
-        if name.endswith("_weight"):
+        if name in WEIGHTS:
             return np.fmax.reduce(_days(hourly), axis=1)
         return (
-            _days(hourly)[:, OVERPASS] if name == "landcover" else mean_of_known(_days(hourly), 1)
+            _days(hourly)[:, OVERPASS]
+            if describe(name).classes
+            else mean_of_known(_days(hourly), 1)
         )
 
     def _stand_in(self, hourly: np.ndarray) -> np.ndarray:

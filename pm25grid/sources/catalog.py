@@ -9,7 +9,8 @@ import numpy as np
 
 from pm25grid import tasks
 from pm25grid.errors import InputError, suggest
-from pm25grid.sources import own, terrain
+from pm25grid.grid import HOUR
+from pm25grid.sources import era5, gpw, jaxa, merra2, modis, own, terrain
 from pm25grid.sources.field import BadFile, Field, Method, Piece, mosaics
 from pm25grid.sources.find import File
 
@@ -28,9 +29,24 @@ class Product:
     span: Callable[[File], tuple[np.datetime64, np.datetime64] | None] = lambda _: None
 
 
+AERONET = "aeronet"  # no grid and no predictor: it only checks the AOD
+
 # Where two products give the same variable, the earlier one counts and the later fills its gaps.
 PRODUCTS = {
+    "himawari": Product(jaxa.himawari, span=jaxa.span),
+    "maiac": Product(modis.maiac, modis.assemble, modis.span),
+    "masingar": Product(jaxa.masingar, span=jaxa.span),
+    "merra2": Product(merra2.scan, span=merra2.span),
+    "era5_land": Product(partial(era5.scan, land=True), partial(era5.assemble, land=True)),
+    "era5": Product(era5.scan, era5.assemble),
+    "ndvi": Product(
+        modis.ndvi,
+        partial(modis.assemble, valid_days=modis.COMPOSITE_DAYS),
+        partial(modis.span, days=modis.COMPOSITE_DAYS),
+    ),
+    "landcover": Product(modis.landcover, partial(modis.assemble, method="mode", valid_days=0)),
     "dem": Product(terrain.scan),
+    "population": Product(gpw.scan, partial(_plain, method="conservative", valid_days=0)),
 }
 
 
@@ -39,19 +55,22 @@ def product(
     variable: str | int | None = None,
     method: Method | None = None,
     valid_days: float | None = None,
+    level: float | None = None,
 ) -> Product:
     """A provider's product or, with `variable`, a user's own file as the predictor `name`."""
     if variable is None:
         if name not in PRODUCTS:
             raise InputError(
-                f"unknown source '{name}'; {suggest(name, PRODUCTS)} (a file of your own also "
+                f"unknown source '{name}'; {suggest(name, [*PRODUCTS, AERONET])} (a file of your own also "
                 "needs `variable`)"
             )
-        if method or valid_days is not None:
-            raise InputError(f"source '{name}': `method` and `valid_days` need `variable`")
+        if method or valid_days is not None or level is not None:
+            raise InputError(f"source '{name}': `method`, `valid_days` and `level` need `variable`")
         return PRODUCTS[name]
     return Product(
-        partial(own.scan, name="elevation" if name == "dem" else name, variable=variable),
+        partial(
+            own.scan, name="elevation" if name == "dem" else name, variable=variable, level=level
+        ),
         partial(own.assemble, method=method, valid_days=valid_days),
     )
 
@@ -60,7 +79,10 @@ def _scan(scan: Callable[[File], list[Piece]], files: list[File]) -> list[Piece 
     found: list[Piece | BadFile] = []
     for file in files:
         try:
-            found += [piece for member in file.members() for piece in scan(member)]
+            members = [
+                m for m in file.members() if not m.member.lower().endswith((".txt", ".xml", ".pdf"))
+            ]
+            found += [piece for member in members for piece in scan(member)]
         except BadFile as error:
             found.append(error)
         except (InputError, ImportError):
@@ -88,8 +110,8 @@ class Source:
                 file
                 for file, span in spans.items()
                 if not span
-                or np.searchsorted(hours, span[0])
-                < np.searchsorted(hours, span[1] + np.timedelta64(1, "h"))
+                or np.searchsorted(hours, span[0] - HOUR)
+                < np.searchsorted(hours, span[1] + 2 * HOUR)
             ]
             if not files:
                 raise InputError(

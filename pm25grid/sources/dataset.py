@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 
 from pm25grid import tasks
-from pm25grid.sources.catalog import Source, product
+from pm25grid.sources import aeronet
+from pm25grid.sources.catalog import AERONET, Source, product
 from pm25grid.sources.field import Field
 from pm25grid.sources.find import Patterns, find
 from pm25grid.sources.projection import to_degrees
@@ -40,6 +41,8 @@ def open_source(name: str, files: Patterns, **options: Any) -> xr.Dataset:
     provider stamps it. With `variable=`, any NetCDF, Zarr or GeoTIFF is read as the predictor
     `name`. A damaged file among good ones is left out, with a warning.
     """
+    if name == AERONET:
+        return aeronet.read(find(files))
     source = Source(name, product(name, **options), find(files)).scan()
     for error in source.damaged:
         warnings.warn(str(error), stacklevel=2)

@@ -70,6 +70,12 @@ class Field:
     def files(self) -> list[File]:
         raise NotImplementedError
 
+    def held(self, times: np.ndarray) -> np.ndarray:
+        """Those of some ascending times that the field has."""
+        return times[
+            np.searchsorted(self.times, times) < np.searchsorted(self.times, times, "right")
+        ]
+
     @property
     def static(self) -> bool:
         return np.array_equal(self.times, TIMELESS)
@@ -87,6 +93,11 @@ class _Placed:
     rows: range
     cols: range
     read: Reader
+    skipped: int = 0  # steps of the file that come before `times`
+
+    def between(self, first: np.datetime64, last: np.datetime64) -> "_Placed":
+        start, stop = np.searchsorted(self.times, first), np.searchsorted(self.times, last, "right")
+        return replace(self, times=self.times[start:stop], skipped=self.skipped + int(start))
 
 
 def _shared(own: range, window: range) -> tuple[slice, slice, slice] | None:
@@ -116,7 +127,9 @@ class Mosaic(Field):
             x = _shared(piece.cols, range(len(self.x))[cols])
             if y and x and len(steps):
                 try:
-                    values = np.asarray(piece.read(steps, y[0], x[0]), np.float32)[:, y[2], x[2]]
+                    values = np.asarray(piece.read(steps + piece.skipped, y[0], x[0]), np.float32)[
+                        :, y[2], x[2]
+                    ]
                 except Exception as error:  # each format's library has errors of its own
                     raise BadFile(piece.file, error) from None
                 # This also removes fill values that a file does not declare, such as 9.97e36.
@@ -131,9 +144,13 @@ class Mosaic(Field):
         return out
 
     def at(self, times: np.ndarray) -> Self:
-        times = np.intersect1d(times, self.times)
+        times = self.held(times)
         first, last = times[[0, -1]] if len(times) else (TIMELESS[0] + 1, TIMELESS[0] - 1)
-        spans = (p for p in self.pieces if p.times[0] <= last and p.times[-1] >= first)
+        spans = (
+            p.between(first, last)
+            for p in self.pieces
+            if p.times[0] <= last and p.times[-1] >= first
+        )
         return replace(
             self, times=times, pieces=[p for p in spans if np.isin(times, p.times).any()]
         )
@@ -156,7 +173,7 @@ class Derived(Field):
 
     def at(self, times: np.ndarray) -> Self:
         terms = [(field.at(times - lag), lag) for field, lag in self.terms]
-        return replace(self, times=np.intersect1d(times, self.times), terms=terms)
+        return replace(self, times=self.held(times), terms=terms)
 
     @property
     def files(self) -> list[File]:
@@ -183,7 +200,7 @@ class Hourly(Field):
 
     def at(self, times: np.ndarray) -> Self:
         scans = self.scans.at(self._within(times))
-        return replace(self, times=np.intersect1d(times, self.times), scans=scans)
+        return replace(self, times=self.held(times), scans=scans)
 
     @property
     def files(self) -> list[File]:

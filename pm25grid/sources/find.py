@@ -3,6 +3,7 @@
 import glob
 import io
 import lzma
+import re
 import shutil
 import tarfile
 import tempfile
@@ -64,7 +65,7 @@ class File:
 
     def members(self) -> list["File"]:
         """The files in a zip, whatever its suffix; any other file stands for itself."""
-        if self.name.lower().endswith(".zarr") or not self.head().startswith(b"PK"):
+        if ".zarr" in self.name.lower() or not self.head().startswith(b"PK"):
             return [self]
         with self.open() as file, zipfile.ZipFile(file) as archive:
             return [File(self.url, self.stamp, n) for n in archive.namelist() if _wanted(n)]
@@ -98,7 +99,9 @@ def _wanted(name: str) -> bool:
 
 
 def _matches(pattern: str, folder: str) -> dict[str, str]:
-    """Stamps by URL. A Zarr store is stamped by everything in it."""
+    """Stamps by URL. A local Zarr store is stamped by everything in it."""
+    if is_url(pattern) and re.search(r"^[^*?]*\.zarr[^/*?]*/?$", pattern):
+        return {pattern.rstrip("/"): ""}  # ARCO has millions of objects; its past does not change
     if is_url(pattern):
         fs, path = fsspec.url_to_fs(pattern)
         fs.invalidate_cache()
@@ -119,7 +122,7 @@ def _matches(pattern: str, folder: str) -> dict[str, str]:
     names = [pattern] if exact.exists() else glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
     stamps = {}
     for path in (Path(folder, name) for name in names):
-        if path.is_file() or path.suffix == ".zarr":
+        if path.is_file() or path.suffix.startswith(".zarr"):
             stats = [p.stat() for p in (sorted(path.rglob("*")) if path.is_dir() else [path])]
             stamps[str(path.absolute())] = digest([(s.st_size, s.st_mtime_ns) for s in stats])
     return stamps

@@ -111,6 +111,7 @@ def piece(
     variable: str,
     decode: Decoder | None = None,
     times: np.ndarray | None = None,
+    level: float | None = None,
 ) -> Piece:
     """`variable`, or what `decode` makes of a window of the dataset. `times` replace the file's."""
     lon_name, lat_name = named(dataset, _LON), named(dataset, _LAT)
@@ -136,8 +137,14 @@ def piece(
         times, time_dim = times_of(file, dataset)
         if time_dim and time_dim not in data.dims:
             times, time_dim = TIMELESS, None
+    levels = {}
     for dim, size in data.sizes.items():
         if size > 1 and dim not in (time_dim, y_dim, x_dim, "expver"):
-            raise InputError(f"{file}: '{variable}' has {size} levels of '{dim}'; keep just one")
-    read = reader(file, decode or plain(variable), (time_dim, y_dim, x_dim), {})
+            choices = list(dataset[dim].values)
+            if levels or level not in choices:
+                raise InputError(
+                    f"{file}: '{variable}' has {size} steps of '{dim}'; choose one as `level`, such as {choices[0]}"
+                )
+            levels[str(dim)] = choices.index(level)
+    read = reader(file, decode or plain(variable), (time_dim, y_dim, x_dim), levels)
     return Piece(name, file, times, y, x, read, mesh=mesh)

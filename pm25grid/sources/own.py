@@ -39,7 +39,7 @@ def _conversion(file: File, name: str, data: xr.DataArray) -> tuple[float, float
     return _CONVERSIONS[ours][unit]
 
 
-def _choose(file: File, dataset: xr.Dataset, variable: str | None, likely: Sequence[str]) -> str:
+def _choose(file: File, dataset: xr.Dataset, variable: str, likely: Sequence[str]) -> str:
     maps = [str(name) for name, data in dataset.data_vars.items() if data.ndim >= 2]
     maps = [name for name in maps if not re.search("bnds|bounds", name)]
     if variable and variable not in maps:
@@ -50,7 +50,7 @@ def _choose(file: File, dataset: xr.Dataset, variable: str | None, likely: Seque
     return chosen
 
 
-def _ioapi(file: File, dataset: xr.Dataset, name: str, variable: str) -> Piece:
+def _ioapi(file: File, dataset: xr.Dataset, name: str, variable: str, level: float | None) -> Piece:
     """CMAQ's files give their Lambert grid in attributes and their times in TFLAG."""
     a = {
         key: np.asarray(value).item() for key, value in dataset.attrs.items() if np.size(value) == 1
@@ -66,7 +66,7 @@ def _ioapi(file: File, dataset: xr.Dataset, name: str, variable: str) -> Piece:
     x = a["XORIG"] + (np.arange(a["NCOLS"]) + 0.5) * a["XCELL"]
     y = a["YORIG"] + (np.arange(a["NROWS"]) + 0.5) * a["YCELL"]
     decode = netcdf.plain(variable, *_conversion(file, name, dataset[variable]))
-    read = netcdf.reader(file, decode, ("TSTEP", "ROW", "COL"), {"LAY": 0})
+    read = netcdf.reader(file, decode, ("TSTEP", "ROW", "COL"), {"LAY": int(level or 0)})
     return Piece(name, file, times, y, x, read, crs)
 
 
@@ -90,18 +90,19 @@ def scan(
     variable: str | int | None = None,
     likely: Sequence[str] = (),
     timeless: bool = False,
+    level: float | None = None,
 ) -> list[Piece]:
     if not netcdf.is_zarr(file) and geotiff.is_geotiff(file):
         piece = geotiff.piece(name, file, variable if isinstance(variable, int) else None)
     else:
         with netcdf.opened(file) as dataset:
-            chosen = _choose(file, dataset, variable and str(variable) or None, [name, *likely])
+            chosen = _choose(file, dataset, str(variable or ""), [name, *likely])
             if "TFLAG" in dataset:
-                piece = _ioapi(file, dataset, name, chosen)
+                piece = _ioapi(file, dataset, name, chosen, level)
             else:
                 decode = netcdf.plain(chosen, *_conversion(file, name, dataset[chosen]))
                 piece = netcdf.piece(
-                    name, file, dataset, chosen, decode, TIMELESS if timeless else None
+                    name, file, dataset, chosen, decode, TIMELESS if timeless else None, level
                 )
     if name in COVARIATES and name != "elevation":  # a DEM may be mostly sea floor
         _check_range(piece)

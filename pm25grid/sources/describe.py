@@ -1,0 +1,72 @@
+"""`pm25grid inspect`: what a provider's files hold, decoded."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+
+from pm25grid.sources.dataset import open_source
+from pm25grid.sources.find import find
+from pm25grid.sources.locations import read_locations
+from pm25grid.sources.readings import read_sheets
+
+MOST_VALUES = 2e8  # that the figures are taken from
+
+
+def _times(times: np.ndarray) -> str:
+    stamps = np.datetime_as_string(np.unique(times), "m")
+    shown = ", ".join(stamps) if len(stamps) <= 6 else f"{stamps[0]} to {stamps[-1]}"
+    return f"time (UTC): {len(stamps):,} in all, {shown}"
+
+
+def _figures(name: str, data: xr.DataArray) -> str:
+    note = ""
+    if data.size > MOST_VALUES and "time" in data.dims:
+        steps = max(int(MOST_VALUES * data.sizes["time"] / data.size), 1)
+        data, note = data.isel(time=slice(-steps, None)), f" in the last {steps} steps"
+    known, low, mean, high = dask.compute(
+        data.count(), data.min(), data.astype(float).mean(), data.max()
+    )
+    units = data.attrs.get("units", "")
+    values = f"{low:.6g} to {high:.6g}, mean {mean:.6g}{'' if units in ('', '1') else f' {units}'}"
+    return (
+        f"{name}: {values if known else 'no value'}; {int(known):,} of {data.size:,} present{note}"
+    )
+
+
+def _extent(lon: Any, lat: Any) -> str:
+    west, east, south, north = map(float, dask.compute(lon.min(), lon.max(), lat.min(), lat.max()))
+    return f"longitude {west:.6g} to {east:.6g}, latitude {south:.6g} to {north:.6g}"
+
+
+def describe(
+    product: str, files: Sequence[str], timezone: str | None = None, **options: Any
+) -> str:
+    """`product` is a source's name, "readings" or "stations"."""
+    if product == "stations":
+        places = read_locations(files)
+        lines = [
+            f"{places['code'].nunique():,} stations at {len(places):,} places",
+            _extent(places["lon"], places["lat"]),
+        ]
+        return "\n".join(
+            [*lines, places[["code", "lon", "lat"]].to_string(index=False, max_rows=12)]
+        )
+    if product == "readings":
+        sheets = [sheet for file in find(files) for sheet in read_sheets(file, timezone)]
+        if not sheets:
+            return "no hourly PM2.5 readings"
+        values = np.concatenate([sheet.values[~np.isnan(sheet.values)] for sheet in sheets])
+        figures = _figures("pm25", xr.DataArray(values, attrs={"units": "ug m-3"})).split(";")[0]
+        codes = {code for sheet in sheets for code in sheet.codes}
+        times = _times(np.concatenate([sheet.times for sheet in sheets]))
+        return "\n".join([f"{len(values):,} readings of {len(codes):,} stations", times, figures])
+    dataset = open_source(product, files, **options)
+    shape = " × ".join(f"{n:,} {dim}" for dim, n in dataset.sizes.items() if dim != "time")
+    lines = [f"{shape}; {_extent(dataset['lon'], dataset['lat'])}"]
+    lines += [_times(dataset["time"].values)] if "time" in dataset.dims else []
+    return "\n".join(
+        [*lines, *(_figures(str(name), data) for name, data in dataset.data_vars.items())]
+    )
