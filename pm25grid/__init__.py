@@ -7,6 +7,9 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that importing the package costs neither numba nor torch.
 _HOMES = {
+    "CapsNet": "models.capsnet",
+    "CapsNetRegressor": "models.regressor",
+    "DNN": "models.capsnet",
     "IDW": "models.baselines",
     "InputError": "errors",
     "Kriging": "models.baselines",

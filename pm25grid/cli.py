@@ -42,7 +42,7 @@ def _inspect(args: argparse.Namespace) -> None:
 def _demo(args: argparse.Namespace) -> None:
     from pm25grid.demo import run_demo
 
-    print(run_demo(args.folder, **_cluster(args)))
+    print(run_demo(args.folder, args.full, **_cluster(args)))
 
 
 def _init(args: argparse.Namespace) -> None:
@@ -82,6 +82,9 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command("demo", _demo, "the whole job on a small synthetic scene")
     demo.add_argument("folder", nargs="?", default="pm25grid-demo", metavar="DIR")
+    demo.add_argument(
+        "--full", action="store_true", help="every provider's layout, and both papers' products"
+    )
     command("init", _init, "write a commented pipeline file", dask=False).add_argument(
         "name", metavar="NAME"
     )

@@ -37,6 +37,7 @@ class Found:
     locations: Any
     sources: list[Source]
     aeronet: list[File]
+    downscaler: dict[str, Any] | None = None  # the stored one's state, if it is to be used
 
     @classmethod
     def of(cls, settings: Settings, folder: str) -> "Found":
@@ -83,7 +84,7 @@ class Found:
             self.settings.stations.conditions, self.settings.days(), convertible
         )
         if readings.attrs["reference_conditions"] == conditions.CONVERTED:
-            self._without_bad_files(
+            self.without_bad_files(
                 lambda: conditions.to_ambient(readings, partial(self._weather, readings))
             )
         return readings
@@ -152,19 +153,17 @@ class Found:
             if describe(name).patchy and layers[0].valid_days is None:
                 fields[f"{name}_weight"] = [clearness(layers[0], pixel_degrees(layers[0]))]
         options = {name: entry.options for name, entry in self.settings.sources.items()}
-        return {
-            name: Covariate(
-                layers,
-                digest(
-                    options.get(
-                        "dem"
-                        if name == "elevation" and "dem" in options
-                        else name.removesuffix("_weight")
-                    )
-                ),
-            )
+        if "dem" in options:
+            options["elevation"] = options["dem"]
+        covariates = {
+            name: Covariate(layers, digest(options.get(name.removesuffix("_weight"))))
             for name, layers in fields.items()
         }
+        if self.downscaler:
+            from pm25grid.downscale.himawari import Downscaled
+
+            covariates["aod_himawari"] = Downscaled.of(covariates, self.downscaler)
+        return covariates
 
     def write(self, output: str, readings: xr.Dataset, attrs: dict[str, Any]) -> dict[str, int]:
         """Write both stores, and return how many parts of each had to be made."""
@@ -187,9 +186,9 @@ class Found:
                 ),
             }
 
-        return self._without_bad_files(both)
+        return self.without_bad_files(both)
 
-    def _without_bad_files(self, work: Callable[[], Any]) -> Any:
+    def without_bad_files(self, work: Callable[[], Any]) -> Any:
         while True:
             try:
                 return work()

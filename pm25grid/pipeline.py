@@ -13,11 +13,12 @@ from pm25grid import cluster, output, tasks
 from pm25grid.cube.inputs import open_inputs
 from pm25grid.cube.store import open_store
 from pm25grid.errors import InputError
-from pm25grid.files import absolute, digest, listing, write_whole
+from pm25grid.files import absolute, remove, write_whole
 from pm25grid.ingest import Found
 from pm25grid.models import load_model, model_class, storage
 from pm25grid.models.base import Model
 from pm25grid.predict import write_cubes
+from pm25grid.recipe import DOWNSCALER, MODEL, outdated, recipe
 from pm25grid.settings import Settings, checked, read_settings
 from pm25grid.summary import Summary
 
@@ -123,7 +124,10 @@ class Pipeline:
         with self._showing(), self._connect():
             readings = found.read()
             with output.claimed(self.output):
-                made = found.write(self.output, readings, self._attrs)
+                attrs = self._attrs
+                if "aod_himawari" in found.covariates:
+                    attrs["aod_downscaling"] = self._downscale(found)
+                made = found.write(self.output, readings, attrs)
                 self.summary.read(found, readings)
                 self.summary.ingested(found, self.stations, made)
                 del readings
@@ -137,44 +141,43 @@ class Pipeline:
         finally:
             tasks.show_progress.reset(shown)
 
-    def _model_recipe(self, found: Found) -> dict[str, Any]:
-        settings = self.settings
-        files = [*found.lists, *(file for source in found.sources for file in source.files)]
-        chosen = settings.model_dump(
-            mode="json", exclude={"end", "output", "title", "store_inputs"}, exclude_defaults=True
+    def _downscale(self, found: Found) -> str:
+        """Train the downscaler if it is needed, and say how Himawari's AOD comes to 1 km."""
+        covariates, url = found.covariates, f"{self.output}/downscaler"
+        if not self.settings.downscale or "aod_maiac" not in covariates:
+            return "bilinear"
+        made_of = recipe(found, self.folder, DOWNSCALER, variables=sorted(covariates))
+        if outdated(url, made_of):
+            from pm25grid.downscale.himawari import learn
+
+            hours = (self.settings.training or self.settings).period.hours
+            state = found.without_bad_files(
+                lambda: learn(found.covariates, self.settings.grid, hours)
+            )
+            storage.write(url, state, {"recipe": made_of})
+        state = storage.read(url)[0]
+        found.downscaler = state if state["used"] else None
+        return state["verdict"]
+
+    def _recipe(self, found: Found) -> dict[str, Any]:
+        return recipe(
+            found,
+            self.folder,
+            MODEL,
+            conditions=self.stations.attrs["reference_conditions"],
+            variables=sorted(map(str, self.inputs.data_vars)),
         )
-        if settings.training:
-            del chosen["start"]
-        chosen["conditions"] = self.stations.attrs["reference_conditions"]
-        return {
-            "settings": {name: digest(value) for name, value in chosen.items()},
-            "files": {digest(file.url.removeprefix(self.folder)): file.stamp for file in files},
-        }
 
     def _outdated(self, found: Found) -> str | None:
-        """Why the stored model cannot serve, if it cannot. New files and a later end are no reason."""
-        if "model.json" not in listing(f"{self.output}/model"):
-            return "there is no model"
-        header = storage.header(f"{self.output}/model")
-        old, new = header["notes"].get("recipe"), self._model_recipe(found)
-        if old is None:  # saved there from Python, on purpose
-            return None
-        if changed := {key for key, _ in old["settings"].items() ^ new["settings"].items()}:
-            return f"`{min(changed)}` has changed since it was trained"
-        if any(new["files"].get(name, stamp) != stamp for name, stamp in old["files"].items()):
-            return "a source or station list has changed since it was trained"
-        if header["notes"]["covariates"] != sorted(map(str, self.inputs.data_vars)):
-            return "the sources give other variables than it was trained on"
-        return None
+        return outdated(f"{self.output}/model", self._recipe(found))
 
     def _train(self, found: Found) -> Model:
-        settings, inputs = self.settings.model, self.inputs
-        model = model_class(settings.kind)(**settings.options).fit(inputs, self.stations)
-        notes = {
-            "recipe": self._model_recipe(found),
-            "covariates": sorted(map(str, inputs.data_vars)),
-        }
-        model.save(f"{self.output}/model", **notes)
+        model = model_class(self.settings.model.kind)(**self.settings.model.options)
+        model.device, model.checkpoints = self.settings.device, f"{self.output}/.staging/training"
+        model.fit(self.inputs, self.stations).save(
+            f"{self.output}/model", recipe=self._recipe(found)
+        )
+        remove(model.checkpoints)
         self.summary.model(model, trained=True)
         return model
 

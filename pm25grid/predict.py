@@ -91,7 +91,11 @@ def write_cubes(
         "model": model.kind,
         "model_id": model.id_,
         "model_settings": json.dumps(model.settings),
-        "reference_conditions": stations.attrs["reference_conditions"],
+        **{
+            key: stations.attrs[key]
+            for key in ("reference_conditions", "aod_downscaling")
+            if key in stations.attrs
+        },
         "time_window_hours": WINDOW_HOURS,
     }
 

@@ -146,6 +146,10 @@ class ModelSettings(Section):
     trees: int | None = Field(None, ge=1, le=2000)
     rows: int | None = Field(None, ge=100, le=5_000_000)
     aod: Annotated[Literal["fuse", "satellite", "model", "mix", "none"] | None, Lower] = None
+    structure: Annotated[Literal["shared", "separate", "single"] | None, Lower] = None
+    scaling: Annotated[Literal["zscore", "minmax"] | None, Lower] = None
+    position: bool | None = None
+    epochs: int | None = Field(None, ge=1, le=100_000)
     neighbours: int | None = Field(None, ge=1, le=128)
 
     @property
@@ -168,6 +172,8 @@ class Settings(Span):
     )
     title: str | None = None
     store_inputs: Annotated[Literal["cubes", "native"], Lower] = "cubes"
+    downscale: bool = True
+    device: Annotated[str, Lower, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
     training: Span | None = None
     stations: Stations
     sources: dict[str, SourceFiles] = {}

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from pm25grid.cube.store import open_store
-from pm25grid.grid import FILL_HOURS, HOUR, hours_of
+from pm25grid.grid import FILL_HOURS, HOUR, day_of, hours_of
 from pm25grid.models.training import near_area
 from pm25grid.sources.quality import KEPT, Flag
 from pm25grid.variables import WEIGHTS, Basis
@@ -95,13 +95,21 @@ class Summary:
         for name, covariate in found.covariates.items():
             if name in WEIGHTS:
                 continue
-            if len(gaps := covariate.missing(hours)):
+            gaps, span = covariate.missing(hours), hours
+            if name == "aod_maiac":  # it has only an orbit or two a day
+                gaps = gaps[~np.isin(day_of(gaps), day_of(np.setdiff1d(hours, gaps)))]
+            elif name == "aod_himawari":  # and this has nothing at night
+                span = hours.reshape(-1, 24)[:, 9:15].ravel()
+                gaps, name = np.intersect1d(gaps, span), f"{name} from 10:00 to 15:00,"
+            if len(gaps):
                 self.lines["Missing"].append(
-                    f"{name} in {len(gaps):,} of {count(len(hours), 'hour')}: {spans(gaps)}"
+                    f"{name} in {len(gaps):,} of {count(len(span), 'hour')}: {spans(gaps)}"
                 )
 
     def ingested(self, found: "Found", stations: xr.Dataset, made: dict[str, int]) -> None:
         hours, near = hours_of(found.settings.days()), near_area(stations, found.settings.grid)
+        if method := stations.attrs.get("aod_downscaling"):
+            self.lines["Read"].append(f"Himawari at 1 km by {method}")
         for name in found.covariates:
             sample = stations[name]
             if "time" in sample.dims:

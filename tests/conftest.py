@@ -28,7 +28,7 @@ def shared():
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """The finished synthetic demo. Tests must not write into it."""
-    pipeline = Pipeline.load(write_demo(tmp_path_factory.mktemp("demo")), progress=False)
+    pipeline = Pipeline.load(*write_demo(tmp_path_factory.mktemp("demo")), progress=False)
     pipeline.run()
     return pipeline
 

@@ -11,3 +11,7 @@ def calendar(times: np.ndarray) -> dict[str, np.ndarray]:
     start = pd.DatetimeIndex(times + UTC_OFFSET - HOUR)
     parts = {"month": start.month, "day": start.day, "hour": start.hour + 1}
     return {name: np.asarray(part, np.float32)[:, None] for name, part in parts.items()}
+
+
+def day_of_year(times: np.ndarray) -> np.ndarray:
+    return np.asarray(pd.DatetimeIndex(times + UTC_OFFSET - HOUR).dayofyear, np.float32)[:, None]

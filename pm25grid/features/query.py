@@ -1,5 +1,7 @@
 """Places and hours to estimate, with the stations that they may see."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -87,6 +89,15 @@ class Query:
         if self.wanted is None:
             return np.ones((len(self.tiles), len(self.hours)), bool)
         return np.ascontiguousarray(self.wanted[:, self.tiles].any(axis=2).T)
+
+    def slabs(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of hours, each with tiles of the wanted values among its flat (hour, cell) ones."""
+        if not self.grid:
+            yield slice(None), row_tiles(math.prod(self.shape))
+            return
+        for hour, wanted in enumerate(self.wanted_tiles.T):
+            if wanted.any():
+                yield slice(hour, hour + 1), self.tiles[wanted]
 
     def pick(self, table: np.ndarray) -> np.ndarray:
         """The query's part of one of the network's (time, station) arrays."""

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 KINDS = {
     "stattenrf": ("forests", "STAttenRF"),
     "rf": ("forests", "RF"),
+    "capsnet": ("capsnet", "CapsNet"),
+    "dnn": ("capsnet", "DNN"),
     "idw": ("baselines", "IDW"),
     "kriging": ("baselines", "Kriging"),
 }

@@ -35,6 +35,9 @@ class Model:
     preset: str | None = None
     aod = "none"
     seed = 0
+    # Where a network trains and keeps its progress. These are no part of the model.
+    device = "cpu"
+    checkpoints: str | None = None
 
     covariates_: list[str]
     branches_: dict[str, Branch]

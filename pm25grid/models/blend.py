@@ -37,7 +37,7 @@ TREE_ROWS = 50_000
 Layers = dict[str, np.ndarray]
 
 
-def _even(name: str, values: np.ndarray) -> np.ndarray:
+def even(name: str, values: np.ndarray) -> np.ndarray:
     """A covariate as it is compared between places: skewed ones as logs."""
     if name == "landcover":
         return (values == URBAN).astype(F)
@@ -45,7 +45,7 @@ def _even(name: str, values: np.ndarray) -> np.ndarray:
     return values if offset is None else np.log(np.maximum(values, 0) + F(offset))
 
 
-def _thinning(covariates: Mapping[str, np.ndarray]) -> np.ndarray:
+def thinning(covariates: Mapping[str, np.ndarray]) -> np.ndarray:
     return (
         np.exp(-THINNING * covariates["elevation"][:1])
         if "elevation" in covariates
@@ -104,9 +104,10 @@ class Blend(Branch):
 
     def prepare(self, network: Network) -> None:
         covariates = completed_network(network, self.covariates)
-        thinning = _thinning(covariates)
-        roots = [np.sqrt(series / thinning) for series in (network.pm25, *network.smoothed)]
-        channels = [*roots, network.pm25, *(_even(n, covariates[n]) for n in self.covariates)]
+        roots = [
+            np.sqrt(series / thinning(covariates)) for series in (network.pm25, *network.smoothed)
+        ]
+        channels = [*roots, network.pm25, *(even(n, covariates[n]) for n in self.covariates)]
         network.prepared[self.name] = (
             np.stack(channels, axis=-1),
             self.attention.site_terms(network, covariates),
@@ -117,7 +118,7 @@ class Blend(Branch):
         query = completed(query, self.covariates)
         channels, site_terms = query.network.prepared[self.name]
         kriged = KRIGING(query, channels)
-        now, recent, slow = np.maximum(kriged[:3], 0) ** 2 * _thinning(query.covariates)
+        now, recent, slow = np.maximum(kriged[:3], 0) ** 2 * thinning(query.covariates)
         km = query.distance()
         layers = {
             "now": now,
@@ -130,7 +131,7 @@ class Blend(Branch):
         }
         for name, around in zip(self.covariates, kriged[4:], strict=True):
             layers[name] = query.covariates[name]
-            layers[f"{name}.excess"] = np.nan_to_num(_even(name, layers[name]) - around)
+            layers[f"{name}.excess"] = np.nan_to_num(even(name, layers[name]) - around)
         return layers
 
     def _terms(self, layers: Layers) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -11,9 +11,7 @@ from pm25grid.models.base import Model
 from pm25grid.models.branch import Branch
 from pm25grid.models.paper import Forest
 from pm25grid.models.training import Training
-from pm25grid.variables import COVARIATES
 
-PAPER_COVARIATES = set(COVARIATES) - {"population"}
 PAPER_MOST_ROWS = 1_000_000  # 500 full trees then take about 2.5 GB
 MOST_ROWS = 300_000
 TREES = 60
@@ -47,9 +45,7 @@ class RF(Model):
 
     def choose(self, available: Sequence[str]) -> list[str]:
         names = [
-            n
-            for n in available
-            if not fusion.is_aod(n) and (n in PAPER_COVARIATES or not self.paper)
+            n for n in available if not fusion.is_aod(n) and not (self.paper and n == "population")
         ]
         names += fusion.aod_for(self.aod, available, ("aod_himawari", "aod_maiac"))
         if not names and not self.uses_stations:

@@ -61,15 +61,10 @@ class Trees:
     def __call__(self, query: Query, features: Mapping[str, np.ndarray]) -> np.ndarray:
         """The forest (hour, cell) on features that are (hour, cell or 1)."""
         layers = np.broadcast_arrays(*(features[name] for name in self.importances))
-        if not query.grid:
-            return self.forest.predict(np.stack(layers, axis=-1).reshape(-1, len(layers))).reshape(
-                query.shape
-            )
         out = np.zeros(query.shape, np.float32)
-        for hour, wanted in enumerate(query.wanted_tiles.T):
-            if wanted.any():
-                stack = np.stack([layer[hour] for layer in layers], dtype=np.float32)
-                out[hour] = self.forest.predict_tiles(stack, query.tiles[wanted])
+        for hours, tiles in query.slabs():
+            stack = np.stack([layer[hours].ravel() for layer in layers], dtype=np.float32)
+            out[hours] = self.forest.predict_tiles(stack, tiles).reshape(-1, query.shape[1])
         return out
 
     def state(self) -> dict[str, Any]:
