@@ -19,6 +19,7 @@ _HOMES = {
     "STAttenRF": "models.forests",
     "load_model": "models",
     "open_source": "sources.dataset",
+    "validate_table": "evaluate.table",
     "read_stations": "sources.stations",
 }
 __all__ = list(_HOMES)

@@ -32,6 +32,48 @@ def _step(args: argparse.Namespace) -> None:
     print(result if isinstance(result, str) else pipeline.summary)
 
 
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def _validate(args: argparse.Namespace) -> None:
+    options, model = _given(args, "compare", "folds", "every"), _given(args, "kind", "preset")
+    if not args.pipeline.lower().endswith(".toml"):
+        _validate_table(args, model, options)
+        return
+    from pm25grid.pipeline import Pipeline
+
+    if model or args.predictors or args.output:
+        raise InputError(
+            "--kind, --preset, --predictors and -o are for a table; a pipeline file has its own"
+        )
+    pipeline = Pipeline.load(args.pipeline, **_cluster(args))
+    for scheme in args.scheme or [None]:
+        result = pipeline.validate(scheme, **options)
+        print(f"{result}\nWritten to {pipeline.output}/validation/{result.name}.csv and .parquet")
+
+
+def _validate_table(
+    args: argparse.Namespace, model: dict[str, Any], options: dict[str, Any]
+) -> None:
+    from pm25grid import cluster, output, tasks
+    from pm25grid.evaluate.table import validate_table
+    from pm25grid.files import absolute
+    from pm25grid.settings import ModelSettings, ValidationSettings, checked
+
+    estimator = checked(model, "validate", ModelSettings).build()
+    checked(options, "validate", ValidationSettings)
+    output.check_ours(folder := absolute(args.output or "validation"))
+    with tasks.showing(True), cluster.connected(**_cluster(args)):
+        for scheme in args.scheme or ["city"]:
+            result = validate_table(
+                estimator, args.pipeline, args.predictors or (), scheme=scheme, **options
+            )
+            with output.claimed(folder):
+                result.write(folder)
+            print(f"{result}\nWritten to {folder}/{result.name}.csv and .parquet")
+
+
 def _inspect(args: argparse.Namespace) -> None:
     from pm25grid.sources.describe import describe
 
@@ -90,6 +132,24 @@ def _parser() -> argparse.ArgumentParser:
     )
     for name, text in STEPS.items():
         command(name, _step, text).add_argument("pipeline", metavar="PIPELINE.toml")
+    check = command("validate", _validate, "score the model on held-out readings, beside kriging")
+    check.add_argument("pipeline", metavar="PIPELINE.toml|TABLE")
+    schemes = ("sample", "split", "site", "city", "buffer", "time")
+    check.add_argument(
+        "--scheme", nargs="+", choices=schemes, help="what is held out (default: city)"
+    )
+    check.add_argument(
+        "--compare", help="paper, aod, network, structure, scaling, position or season"
+    )
+    check.add_argument("--folds", type=_positive, metavar="N", help="default: 10")
+    check.add_argument("--every", type=_positive, metavar="N", help="score one day in N")
+    table = check.add_argument_group("for a matched table")
+    table.add_argument("--kind", help="the model (default: stattenrf)")
+    table.add_argument("--preset", choices=["paper"])
+    table.add_argument(
+        "--predictors", nargs="+", metavar="COLUMN", help="default: the numeric columns"
+    )
+    table.add_argument("-o", "--output", metavar="DIR", help="default: validation")
     inspect = command("inspect", _inspect, "what a provider's files hold, decoded", dask=False)
     inspect.add_argument(
         "product",

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from os import PathLike, fspath
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import fsspec
 import numpy as np
+import pandas as pd
 
 from pm25grid.errors import InputError
 
@@ -85,3 +87,15 @@ def remove(url: str) -> None:
         shutil.rmtree(url)
     else:
         Path(url).unlink(missing_ok=True)
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """CSV that Excel opens with its Chinese intact, and in which no text runs as a formula."""
+
+    def text(value: Any) -> Any:
+        risky = isinstance(value, str) and re.match(r"(?![-+][\d.]+$)[-=+@\t\r]", value)
+        return f"'{value}" if risky else value
+
+    words = [name for name, kind in table.dtypes.items() if kind.kind not in "biufM"]
+    safe = table.assign(**{name: table[name].map(text) for name in words}).rename(columns=text)
+    return safe.to_csv(index=False, lineterminator="\n").encode("utf-8-sig")

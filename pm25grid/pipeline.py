@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import xarray as xr
 
@@ -15,12 +15,16 @@ from pm25grid.cube.store import open_store
 from pm25grid.errors import InputError
 from pm25grid.files import absolute, remove, write_whole
 from pm25grid.ingest import Found
-from pm25grid.models import load_model, model_class, storage
+from pm25grid.models import load_model, storage
 from pm25grid.models.base import Model
+from pm25grid.models.training import near_area
 from pm25grid.predict import write_cubes
 from pm25grid.recipe import DOWNSCALER, MODEL, outdated, recipe
-from pm25grid.settings import Settings, checked, read_settings
+from pm25grid.settings import Settings, ValidationSettings, checked, read_settings
 from pm25grid.summary import Summary
+
+if TYPE_CHECKING:
+    from pm25grid.evaluate.validate import Validation
 
 
 class Pipeline:
@@ -59,7 +63,7 @@ class Pipeline:
         from pm25grid.plan import plan
 
         output.check_ours(self.output)
-        with self._showing():
+        with tasks.showing(self.progress):
             self.summary = plan(self.settings, self.folder, self.output)[0]
         return self.summary
 
@@ -67,7 +71,7 @@ class Pipeline:
         """Download what the sources lack for the area, its margin and the period."""
         from pm25grid.fetch import fetch
 
-        with self._showing():
+        with tasks.showing(self.progress):
             return fetch(self.settings, self.folder)
 
     def ingest(self) -> tuple[xr.Dataset, xr.Dataset]:
@@ -96,6 +100,28 @@ class Pipeline:
                 self._train(found) if stale else load_model(f"{self.output}/model")
             )
 
+    def validate(self, scheme: str | None = None, **options: Any) -> "Validation":
+        """Score the model on held-out readings, into `validation/`. Options override [validation]."""
+        from pm25grid.evaluate.validate import validate
+
+        settings = self.settings
+        options = (
+            settings.validation.model_dump() | options | ({"scheme": scheme} if scheme else {})
+        )
+        options = checked(options, "validate", ValidationSettings).model_dump()
+        with self._ingested():
+            stations, hours = self.stations, (settings.training or settings).period.hours
+            inside = settings.grid.distance(stations["lon"].values, stations["lat"].values) == 0
+            names, near = (
+                [str(n) for n in self.inputs.data_vars],
+                near_area(stations, settings.grid),
+            )
+            result = validate(
+                settings.model.build(), stations, names, hours, near, inside, **options
+            )
+            result.write(f"{self.output}/validation")
+            return result
+
     @property
     def inputs(self) -> xr.Dataset:
         return open_inputs(f"{self.output}/inputs.zarr")
@@ -121,7 +147,7 @@ class Pipeline:
         self.summary = Summary(self.output)
         output.check_ours(self.output)
         found = Found.of(self.settings, self.folder)
-        with self._showing(), self._connect():
+        with tasks.showing(self.progress), self._connect():
             readings = found.read()
             with output.claimed(self.output):
                 attrs = self._attrs
@@ -132,14 +158,6 @@ class Pipeline:
                 self.summary.ingested(found, self.stations, made)
                 del readings
                 yield found
-
-    @contextmanager
-    def _showing(self) -> Iterator[None]:
-        shown = tasks.show_progress.set(self.progress)
-        try:
-            yield
-        finally:
-            tasks.show_progress.reset(shown)
 
     def _downscale(self, found: Found) -> str:
         """Train the downscaler if it is needed, and say how Himawari's AOD comes to 1 km."""
@@ -172,7 +190,7 @@ class Pipeline:
         return outdated(f"{self.output}/model", self._recipe(found))
 
     def _train(self, found: Found) -> Model:
-        model = model_class(self.settings.model.kind)(**self.settings.model.options)
+        model = self.settings.model.build()
         model.device, model.checkpoints = self.settings.device, f"{self.output}/.staging/training"
         model.fit(self.inputs, self.stations).save(
             f"{self.output}/model", recipe=self._recipe(found)

@@ -10,7 +10,6 @@ from pm25grid.errors import InputError
 from pm25grid.files import is_url
 from pm25grid.grid import hours_of
 from pm25grid.ingest import Found
-from pm25grid.models import model_class
 from pm25grid.settings import Settings
 from pm25grid.sources.find import find
 from pm25grid.summary import Summary, count, size
@@ -50,7 +49,7 @@ def plan(settings: Settings, folder: str, output: str) -> tuple[Summary, Found]:
     summary.read(found, found.read())
 
     grid, days = settings.grid, settings.period.days
-    daily = model_class(settings.model.kind)(**settings.model.options).step.daily
+    daily = settings.model.build().step.daily
     cells = grid.ny * grid.nx
     inputs, cubes = _input_bytes(found), CUBE_BYTES * cells * len(days) * (1.1 if daily else 25.1)
     summary.lines["Needs"] = [

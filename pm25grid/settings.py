@@ -156,6 +156,9 @@ class ModelSettings(Section):
     def options(self) -> dict[str, Any]:
         return self.model_dump(exclude={"kind"}, exclude_none=True)
 
+    def build(self) -> Any:
+        return model_class(self.kind)(**self.options)
+
     @checks_all(mode="after")
     def _fits_the_kind(self) -> Self:
         if self.kind not in KINDS:
@@ -163,6 +166,16 @@ class ModelSettings(Section):
         if odd := self.options.keys() - inspect.signature(model_class(self.kind)).parameters:
             raise ValueError(f"the kind '{self.kind}' has no setting '{min(odd)}'")
         return self
+
+
+class ValidationSettings(Section):
+    scheme: Annotated[Literal["sample", "split", "site", "city", "buffer", "time"], Lower] = "city"
+    compare: Annotated[str | None, Lower] = None
+    folds: int = Field(10, ge=2, le=100)
+    buffer_km: float = Field(100, gt=0, le=1000)
+    every: int | None = Field(None, ge=1)
+    cities: Annotated[list[str], BeforeValidator(_listed)] = []
+    seed: int = Field(0, ge=0)
 
 
 class Settings(Span):
@@ -178,6 +191,7 @@ class Settings(Span):
     stations: Stations
     sources: dict[str, SourceFiles] = {}
     model: ModelSettings = ModelSettings()
+    validation: ValidationSettings = ValidationSettings()
 
     @checks_field("region", mode="before")
     @classmethod
@@ -236,9 +250,9 @@ class Settings(Span):
         return np.union1d(*(span.period.widened(around_hours).days for span in spans))
 
 
-def checked(table: typing.Mapping[str, Any], label: str) -> Settings:
+def checked(table: typing.Mapping[str, Any], label: str, section: Any = Settings) -> Any:
     try:
-        return Settings.model_validate(dict(table))
+        return section.model_validate(dict(table))
     except ValidationError as errors:
         error = errors.errors()[0]
         where = ".".join(str(part) for part in error["loc"] if re.fullmatch(r"\w+", str(part)))

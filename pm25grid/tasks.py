@@ -15,7 +15,7 @@ from rich import progress as bars
 from rich.console import Console
 
 T = TypeVar("T")
-show_progress = ContextVar("show_progress", default=False)
+_shown = ContextVar("show_progress", default=False)
 
 
 class Sealed(Generic[T]):
@@ -63,6 +63,16 @@ def client() -> distributed.Client | None:
 
 
 @contextmanager
+def showing(shown: bool) -> Iterator[None]:
+    """Switch the progress bars on or off for a while."""
+    token = _shown.set(shown)
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
+@contextmanager
 def progress(label: str | None, total: float) -> Iterator[Callable[[float], None]]:
     """A bar on standard error, and the function that moves it."""
     columns = (bars.TaskProgressColumn(), bars.TimeRemainingColumn(elapsed_when_finished=True))
@@ -71,7 +81,7 @@ def progress(label: str | None, total: float) -> Iterator[Callable[[float], None
         bars.BarColumn(),
         *columns,
         console=Console(stderr=True),
-        disable=not (show_progress.get() and label and total),
+        disable=not (_shown.get() and label and total),
     ) as bar:
         task = bar.add_task("", total=total)
         try:

@@ -68,6 +68,17 @@ class Model:
     def branch(self, name: str, covariates: list[str]) -> Branch:
         raise NotImplementedError
 
+    def lightened(self) -> Self:
+        """The model as validation fits it, many times over: capped where no size was set."""
+        caps = {
+            name: cap for name, cap in self.validation_caps.items() if getattr(self, name) is None
+        }
+        return type(self)(**self.settings | caps)
+
+    @property
+    def validation_caps(self) -> dict[str, int]:
+        return {}
+
     def choose(self, available: Sequence[str]) -> list[str]:
         """The covariates that it will use."""
         return []

@@ -41,7 +41,7 @@ def even(name: str, values: np.ndarray) -> np.ndarray:
     """A covariate as it is compared between places: skewed ones as logs."""
     if name == "landcover":
         return (values == URBAN).astype(F)
-    offset = LOG_OFFSETS.get("aod" if name.startswith("aod_") else name)
+    offset = LOG_OFFSETS.get("aod" if name.startswith("aod") else name)
     return values if offset is None else np.log(np.maximum(values, 0) + F(offset))
 
 

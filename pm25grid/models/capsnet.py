@@ -128,6 +128,10 @@ class CapsNet(Model):
     def uses_stations(self) -> bool:
         return not self.paper
 
+    @property
+    def validation_caps(self) -> dict[str, int]:
+        return {"epochs": 100 if self.paper else 40, "rows": 20_000}
+
     def choose(self, available: Sequence[str]) -> list[str]:
         names = [
             n

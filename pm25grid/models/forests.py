@@ -43,6 +43,10 @@ class RF(Model):
     def uses_stations(self) -> bool:
         return False
 
+    @property
+    def validation_caps(self) -> dict[str, int]:
+        return {"trees": 100, "rows": 100_000} if self.paper else {}
+
     def choose(self, available: Sequence[str]) -> list[str]:
         names = [
             n for n in available if not fusion.is_aod(n) and not (self.paper and n == "population")

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ STRUCTURES = {
     "single": ((200, 512), (1, 1)),
     "dnn": ((300, 300, 10, 20), (0, 0)),
 }
+_SEEDING = threading.Lock()  # torch has one generator for all threads
 
 
 def squash(vectors: torch.Tensor, dim: int) -> torch.Tensor:
@@ -115,7 +117,7 @@ class _Run:
     """Training's whole state, which a checkpoint holds as plain arrays."""
 
     def __init__(self, inputs: int, schedule: Schedule, device: str) -> None:
-        with torch.random.fork_rng(devices=[]):
+        with _SEEDING, torch.random.fork_rng(devices=[]):
             torch.manual_seed(schedule.seed)
             self.net = Net(inputs, schedule.structure).to(device)
         self.optimiser = torch.optim.Adam(self.net.parameters(), schedule.learning_rate, fused=True)

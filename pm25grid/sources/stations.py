@@ -12,6 +12,7 @@ import xarray as xr
 from pm25grid import tasks
 from pm25grid.errors import InputError, suggest
 from pm25grid.grid import HOUR, UTC_OFFSET, day_of
+from pm25grid.sources import conditions
 from pm25grid.sources.find import File, Patterns, find
 from pm25grid.sources.locations import Lists, read_locations
 from pm25grid.sources.quality import CHECKS, FLAG_ATTRS, KEPT, Flag, flags_of
@@ -144,9 +145,44 @@ def read_stations(
             "lat": ("station", lat),
             **{n: ("station", places[n].to_numpy(object)) for n in ("code", "name", "city")},
         },
-        {"unlocated": list(codes[unlocated]), "unlocated_readings": lost},
+        {"unlocated": list(codes[unlocated]), "unlocated_readings": lost, "checks": list(checks)},
     )
     _override(readings, keep, Flag.USER_KEPT)
     _override(readings, drop, Flag.USER_DROPPED)
     kept = np.isin(np.arange(256), KEPT)[flags]
     return readings.assign(pm25=(dims, np.where(kept, raw, np.float32(np.nan)), attrs))
+
+
+def rechecked(stations: xr.Dataset, blank: np.ndarray) -> xr.Dataset:
+    """The stations as if the `blank` readings had never been made.
+
+    Quality control compares neighbours, so it runs again: otherwise a held-out reading would
+    have a say in which others are kept.
+    """
+    dims = ("time", "station")
+    if "pm25_raw" not in stations:
+        return stations.assign(
+            pm25=(dims, np.where(blank, np.float32(np.nan), stations["pm25"].values))
+        )
+    raw, old = (
+        np.where(blank, np.float32(np.nan), stations["pm25_raw"].values),
+        stations["flag"].values,
+    )
+    places = (
+        stations["lon"].values,
+        stations["lat"].values,
+        np.array(stations["city"].values.tolist(), str),
+    )
+    breaks = np.flatnonzero(np.diff(stations["time"].values) != HOUR) + 1
+    flags = np.concatenate(
+        [flags_of(part, *places, stations.attrs["checks"]) for part in np.split(raw, breaks)]
+    )
+    flags = np.where(old >= Flag.CONFLICT, old, flags)  # these do not come from the checks
+    pm25 = np.where(np.isin(np.arange(256), KEPT)[flags], raw, np.float32(np.nan))
+    stations = stations.assign(pm25=(dims, pm25), flag=(dims, flags))
+    if stations.attrs.get("reference_conditions") == conditions.CONVERTED:
+        conditions.to_ambient(
+            stations,
+            lambda hours: [stations[n].sel(time=hours).values for n in ("temperature", "pressure")],
+        )
+    return stations

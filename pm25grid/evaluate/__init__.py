@@ -1,0 +1,1 @@
+"""Validation: folds, held-out predictions and their scores."""
