@@ -112,3 +112,13 @@ def cluster():
 
     with connected(workers=2) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def full(tmp_path_factory):
+    """The finished `demo --full`: its hourly and its daily pipeline."""
+    paths = write_demo(tmp_path_factory.mktemp("full"), full=True)
+    pipelines = {path.stem: Pipeline.load(path, progress=False) for path in paths}
+    for pipeline in pipelines.values():
+        pipeline.run()
+    return pipelines

@@ -24,7 +24,7 @@ def _held(order: Order) -> set[np.datetime64]:
     whole = [
         span for span in spans if len(span) == 2 and (order.folder / _name(order, span)).exists()
     ]
-    return {day for first, last in whole for day in np.arange(first, last + 1)}
+    return {day for first, last in whole for day in np.arange(first, last + np.timedelta64(1, "D"))}
 
 
 def _download(client: Any, order: Order, days: np.ndarray, land: bool) -> None:

@@ -46,7 +46,7 @@ PRODUCTS = {
     ),
     "landcover": Product(modis.landcover, partial(modis.assemble, method="mode", valid_days=0)),
     "dem": Product(terrain.scan),
-    "population": Product(gpw.scan, partial(_plain, method="conservative", valid_days=0)),
+    "population": Product(gpw.scan, gpw.assemble),
 }
 
 

@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 
 from pm25grid.errors import InputError
-from pm25grid.grid import hour_of
+from pm25grid.grid import HOUR, hour_of
 from pm25grid.sources.find import File
 from pm25grid.variables import describe
 
@@ -145,7 +145,7 @@ class Mosaic(Field):
 
     def at(self, times: np.ndarray) -> Self:
         times = self.held(times)
-        first, last = times[[0, -1]] if len(times) else (TIMELESS[0] + 1, TIMELESS[0] - 1)
+        first, last = times[[0, -1]] if len(times) else (TIMELESS[0] + HOUR, TIMELESS[0] - HOUR)
         spans = (
             p.between(first, last)
             for p in self.pieces

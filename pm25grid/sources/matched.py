@@ -102,6 +102,5 @@ def read_matched(file: Patterns, predictors: Sequence[str] = ()) -> xr.Dataset:
     if "elevation" in stations:
         stations["elevation"] = stations["elevation"].mean("time")
     coords = {name: ("station", first[name].to_numpy()) for name in first}
-    return stations.assign_coords(coords, time=stamp_of(stations["time"].values)).assign_attrs(
-        step="day"
-    )
+    coords["time"] = ("time", stamp_of(stations["time"].values))
+    return stations.assign_coords(coords).assign_attrs(step="day")

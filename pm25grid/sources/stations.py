@@ -61,7 +61,7 @@ def _places(table: pd.DataFrame, codes: pd.Index, days: np.ndarray) -> pd.DataFr
     first, last = (day.astype("M8[D]").item() for day in days[[0, -1]])
     table = table.assign(until=until, column=codes.get_indexer(table["code"]))
     table = table[(table["column"] >= 0) & (table["until"] > first) & (table["since"] <= last)]
-    moved = table["code"] + "@" + table["since"].astype(str)
+    moved = table["code"].astype(str) + "@" + table["since"].astype(str)
     return table.set_index(table["code"].mask(table["code"].duplicated(), moved)).sort_index()
 
 
