@@ -32,6 +32,7 @@ def _network_digests(handle: Any, stations: xr.Dataset, days: list[np.datetime64
             network.basis,
             network.age,
             *network.smoothed,
+            *[network.series.T] * bool(network.smoothed),
             *network.covariates.values(),
         )
         names.append(

@@ -17,6 +17,7 @@ from pm25grid.features.network import Network, bridged
 from pm25grid.features.query import Query
 from pm25grid.features.steps import DailyMean, Hourly, Overpass
 from pm25grid.grid import HOUR, Grid, cartesian, great_circle, hours_of
+from pm25grid.kernels import transport
 from pm25grid.variables import Basis
 
 NAMES = ("temperature", "blh")
@@ -188,7 +189,8 @@ def test_nearest_distance(seed, spread):
 
 def kriged_by_the_book(model, query):
     network, out = query.network, np.empty(query.shape)
-    sites, km = cartesian(network.lon, network.lat), km_of(query)
+    km = km_of(query)
+    sites, cells = (model.stretched(cartesian(p.lon, p.lat).T).T for p in (network, query))
     lift, own = (
         c["elevation"][0] * model.lift / 1000 for c in (network.covariates, query.covariates)
     )
@@ -204,12 +206,15 @@ def kriged_by_the_book(model, query):
             constant_values=1,
         )
         system[-1, -1] = 0
-        to_cell = np.exp(-np.hypot(km[cell, near], lift[near] - own[cell]) / model.range_km)
+        to_cell = np.exp(
+            -np.hypot(great_circle(cells[cell], sites[near]), lift[near] - own[cell])
+            / model.range_km
+        )
         out[hour, cell] = np.linalg.solve(system, np.r_[to_cell, 1])[:-1] @ network.pm25[hour, near]
     return out
 
 
-@pytest.mark.parametrize("model", [Kriging(), Kriging(13, 800, 0.03, 120)])
+@pytest.mark.parametrize("model", [Kriging(), Kriging(13, 800, 0.03, 120, 1.12)])
 @pytest.mark.parametrize("count", [2, 14, 120])
 def test_kriging_matches_the_textbook(model, count):
     rng = np.random.default_rng(count)
@@ -294,3 +299,33 @@ def test_daily_targets_and_their_valid_day_rules():
     aod[[10, 13], 0] = 0.2, 0.6  # Terra, then Aqua
     assert Overpass().covariate("aod_maiac", aod, hours, np.array([116.0])) == pytest.approx(0.6)
     assert DailyMean().covariate("aod_maiac", aod, hours, np.array([116.0])) == pytest.approx(0.4)
+
+
+def shifts_by_the_book(series, offsets, row):
+    hours, say = np.arange(series.shape[1]), np.exp(-np.hypot(*offsets.T) / transport.FALL_KM)
+    series = series - series[:, row - transport.REACH : row + transport.REACH + 1].mean(
+        axis=1, keepdims=True
+    )
+    window, moved, costs = row + np.arange(-16, 16), [], []
+    for slowness in transport.SLOWNESS:
+        lags = np.clip(offsets @ slowness, -12, 12)
+        shifted = np.array(
+            [np.interp(window + lag, hours, one) for lag, one in zip(lags, series, strict=True)]
+        )
+        costs.append(np.average((shifted - np.average(shifted, 0, say)) ** 2, 0, say).sum())
+        moved.append(shifted[:, 16] - series[:, row])
+    return np.average(moved, 0, np.exp(-np.array(costs) / costs[0] / transport.SOFTNESS))
+
+
+@given(seed=st.integers(0, 999))
+def test_transport_matches_numpy_and_follows_a_front(seed):
+    rng = np.random.default_rng(seed)
+    offsets = rng.uniform(-150, 150, (20, 2)).astype("f4")
+    arrival = 40 + offsets[:, :1] / 20  # from the west at 20 km/h, and here in hour 40
+    series = (8 + 3 * np.tanh((np.arange(80) - arrival) / 3) + rng.normal(0, 0.1, (20, 80))).astype(
+        "f4"
+    )
+    used = np.arange(20, dtype="i4")[None, None]
+    found = transport.shifts(used, offsets[None], np.array([40]), np.arange(20), series)[0, 0]
+    np.testing.assert_allclose(found, shifts_by_the_book(series, offsets, 40), atol=2e-3)
+    assert np.abs(series[:, 40] + found - 8).mean() < 0.25 * np.abs(series[:, 40] - 8).mean()

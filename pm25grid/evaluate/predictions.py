@@ -10,21 +10,33 @@ import xarray as xr
 
 from pm25grid.cube.daily import day_mean, mean_of_known
 from pm25grid.evaluate.folds import Folds
-from pm25grid.features.attention import inverse_distance
 from pm25grid.features.calendar import calendar
 from pm25grid.features.kriging import Kriging
 from pm25grid.features.network import table_of
 from pm25grid.features.query import Query
 from pm25grid.features.steps import VALID_HOURS
 from pm25grid.grid import day_of
+from pm25grid.kernels.neighbours import FAR
 from pm25grid.models.base import Model
 from pm25grid.models.blocks import NAMES
 from pm25grid.sources.stations import rechecked
 
-BASELINES = {"idw": inverse_distance, "kriging": Kriging()}
 COLD_MONTHS = (10, 11, 12, 1, 2, 3)
 FITTING_EVERY = 5  # of the scored days, for the scores on training rows
 NETWORK_VALUES = 2e6
+
+
+def _inverse_distance(query: Query, values: np.ndarray) -> np.ndarray:
+    """The usual form, on 8 neighbours. The `idw` model fades its weights, for a smooth map."""
+    stations, km = query.neighbour_table(8)
+    weights = np.where(km < FAR, np.maximum(km, 1) ** -2.0, 0)
+    total = np.nansum(weights * values[query.hours[:, None], stations, 0], axis=1)
+    return (total / np.where(weights.any(axis=1), weights.sum(axis=1), np.nan)).astype("f4")[
+        None, :, None
+    ]
+
+
+BASELINES = {"idw": _inverse_distance, "kriging": Kriging()}
 
 
 def is_cold(times: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from pm25grid.features.query import Query
 from pm25grid.grid import Grid, cartesian, centre_of
 from pm25grid.kernels import kriging
 from pm25grid.kernels.lanes import SIDE
+from pm25grid.kernels.transport import shifts
 
 SPACING = 2 * SIDE  # cells between anchors; a tile then lies between four of them
 
@@ -31,53 +32,87 @@ def _lattice(grid: Grid, tiles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
     return positions, first + np.array([0, 1, len(cols), len(cols) + 1]), shares
 
 
+def _compass(positions: np.ndarray) -> np.ndarray:
+    """Unit vectors (position, 3, [east, north])."""
+    up = positions / np.linalg.norm(positions, axis=-1, keepdims=True)
+    east = np.cross([0, 0, 1], up)
+    east /= np.linalg.norm(east, axis=-1, keepdims=True)
+    return np.stack([east, np.cross(up, east)], axis=-1)
+
+
+_ALONG, _ACROSS = (_compass(cartesian([110], [35]))[0] @ [1, sign] / np.sqrt(2) for sign in (1, -1))
+
+
 @dataclass(frozen=True)
 class Kriging:
-    """An exponential covariance. With `lift`, a km of height counts as that many km of distance."""
+    """An exponential covariance. With `lift`, a km of height counts as that many km of distance.
+
+    With `stretch`, places are that much nearer from south-west to north-east, the way that China's
+    fronts and ranges run, and that much farther across it.
+    """
 
     neighbours: int = 48
     range_km: float = 200
     nugget: float = 0.05
     lift: float = 0
+    stretch: float = 1
 
     def _lifted(self, covariates: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         if not self.lift or "elevation" not in covariates:
             return np.zeros(count, np.float32)
         return (covariates["elevation"][0] * (self.lift / 1000)).astype(np.float32)
 
-    def __call__(self, query: Query, values: np.ndarray) -> np.ndarray:
-        """The network's (time, station, channel) values at the query's (channel, hour, cell)."""
+    def stretched(self, positions: np.ndarray) -> np.ndarray:
+        """Of positions (3, n)."""
+        out = positions.copy()
+        for axis, factor in ((_ALONG, 1 / self.stretch), (_ACROSS, self.stretch)):
+            axis = axis.astype(np.float32)[:, None]
+            out += np.float32(factor - 1) * axis * (axis * positions).sum(axis=0)
+        return out
+
+    def __call__(
+        self, query: Query, values: np.ndarray, series: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The network's (time, station, channel) values at the query's (channel, hour, cell).
+
+        With `series`, laid out like the network's own, a last channel says how transport moves it.
+        """
         network = query.network
         if query.grid:
             positions, anchors, shares = _lattice(query.grid, query.tiles)
         else:
             positions, anchors, shares = query.points.T, np.zeros((1, 1), int), np.ones((1, 1))
         query = query.near(self.neighbours, margin_km=2 * SPACING)
-        away = ((positions[:, None] - query.sites.astype(float)) ** 2).sum(axis=-1)
+        apart = query.sites.astype(float) - positions[:, None]
         wanted = np.zeros((len(positions), len(query.hours)), bool)
         for corner in anchors.T:
             np.logical_or.at(wanted, corner, query.wanted_tiles)
+        order = np.argsort((apart**2).sum(axis=-1), axis=1, kind="stable")
+        used = kriging.choose(order, wanted, query.active, self.neighbours)
+
+        own = np.zeros((0, *used.shape), np.float32)
+        if series is not None:
+            offsets = (
+                (apart[..., None] * _compass(positions)[:, None]).sum(axis=2).astype(np.float32)
+            )
+            own = shifts(used, offsets, network.series_rows[query.hours], query.stations, series)[
+                None
+            ]
+        sites = np.ascontiguousarray(self.stretched(network.sites.T).T)
         site_lift = self._lifted(network.covariates, len(network.codes))
-        solution = kriging.solve(
-            np.argsort(away, axis=1, kind="stable"),
-            wanted,
-            query.active,
-            query.hours,
-            query.stations,
-            _covariance(self, network.sites.tobytes(), site_lift.tobytes()),
-            np.require(values, np.float32, "CW"),
-            self.neighbours,
-        )
+        covariance = _covariance(self, sites.tobytes(), site_lift.tobytes())
+        values = np.require(values, np.float32, "CW")
         return kriging.evaluate(
-            query.points,
+            self.stretched(query.points),
             self._lifted(query.covariates, query.shape[1]),
             query.tiles,
             query.wanted_tiles,
             anchors,
             shares.astype(np.float32),
-            query.sites,
+            sites[query.stations],
             site_lift[query.stations],
-            *solution,
+            used,
+            *kriging.solve(used, query.hours, query.stations, covariance, values, own),
             float(self.range_km),
         )
 

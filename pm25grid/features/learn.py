@@ -12,7 +12,6 @@ from pm25grid.features.attention import Attention, crowding, environment
 from pm25grid.features.holes import completed, completed_network
 from pm25grid.features.network import Network
 from pm25grid.features.query import Query
-from pm25grid.grid import great_circle
 from pm25grid.kernels.attention import LEAST_FADE
 from pm25grid.kernels.neighbours import FAR
 
@@ -30,20 +29,6 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
-
-
-def neighbour_table(query: Query, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Stations and km (hour, count) nearest to a one-cell query; FAR where there are too few."""
-    query = query.near(count)
-    km = great_circle(query.sites, query.points[:, 0])
-    order = np.argsort(km, kind="stable")
-    active = np.pad(query.active[:, order], ((0, 0), (0, count)))
-    first = np.argsort(~active, axis=1, kind="stable")[:, :count]
-    found = np.take_along_axis(active, first, axis=1)
-    return (
-        np.pad(query.stations[order], (0, count))[first],
-        np.where(found, np.pad(km[order], (0, count))[first], FAR),
-    )
 
 
 def satt(p: Mapping[str, torch.Tensor], rows: Mapping[str, torch.Tensor]) -> torch.Tensor:
@@ -71,7 +56,7 @@ def gather(
     crowd, parts = crowding(network), []
     for station, query in queries:
         query = completed(query, covariates)
-        near, km = neighbour_table(query, attention.neighbours + 1)
+        near, km = query.neighbour_table(attention.neighbours + 1)
         pairs = query.hours[:, None], near
         parts.append(
             {

@@ -7,8 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
+from scipy.ndimage import gaussian_filter1d
+from scipy.spatial.distance import cdist
 
 from pm25grid.grid import EARTH_KM, FILL_HOURS, HOUR, cartesian
+from pm25grid.kernels import transport
 from pm25grid.kernels.lanes import row_tiles
 from pm25grid.kernels.neighbours import nearest
 from pm25grid.variables import Basis
@@ -33,11 +36,9 @@ def table_of(variable: xr.DataArray, times: np.ndarray) -> np.ndarray:
     return table
 
 
-@lru_cache(2)
+@lru_cache(3)
 def separations(sites: bytes) -> np.ndarray:
     """Great-circle km between all pairs of a network's sites."""
-    from scipy.spatial.distance import cdist
-
     positions = np.frombuffer(sites, np.float32).reshape(-1, 3)
     chords = cdist(positions, positions) / (2 * EARTH_KM)
     return (2 * EARTH_KM * np.arcsin(np.minimum(chords, 1))).astype(np.float32)
@@ -56,6 +57,10 @@ class Network:
     covariates: dict[str, np.ndarray]
     age: np.ndarray | None = None  # hours from a stand-in to its nearest reading
     smoothed: list[np.ndarray] = field(default_factory=list)
+    series: np.ndarray = field(
+        default_factory=lambda: np.zeros((0, 0), np.float32)
+    )  # (station, hour)
+    series_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # each time's hour
     prepared: dict[Any, Any] = field(default_factory=dict)  # a model's work, shared by all blocks
 
     @classmethod
@@ -90,20 +95,27 @@ class Network:
         return np.zeros((*self.pm25.shape, 1), np.float32)
 
     def smooth(self, stations: xr.Dataset, widths: Sequence[float]) -> None:
-        """Add each station's series under Gaussian windows of these widths in hours."""
-        lags = np.arange(-SMOOTHING_HOURS, SMOOTHING_HOURS + 1)
-        hours = np.unique(self.times[:, None] + lags * HOUR)
-        series = table_of(stations["pm25"], hours)
-        known, series = np.isfinite(series).astype(np.float32), np.nan_to_num(series)
-        rows = np.searchsorted(hours, self.times)
+        """Add each station's readings under Gaussian windows of these widths in hours.
+
+        Those under the first are also kept for the hours around, as `series`.
+        """
+        reach = transport.REACH + int(3 * widths[0])
+        hours = np.unique(self.times[:, None] + np.arange(-reach, reach + 1) * HOUR)
+        readings = np.ascontiguousarray(table_of(stations["pm25"], hours).T)
+        known, readings = np.isfinite(readings).astype(np.float32), np.nan_to_num(readings)
+        self.series_rows = np.searchsorted(hours, self.times)
         for width in widths:
-            total, weights = np.zeros((2, *self.pm25.shape), np.float32)
-            for lag in lags[np.abs(lags) <= 3 * width]:
-                weight = np.float32(np.exp(-0.5 * (lag / width) ** 2))
-                total += weight * series[rows + lag]
-                weights += weight * known[rows + lag]
-            reported = self.basis == Basis.READINGS
-            self.smoothed.append(np.divide(total, weights, out=self.pm25.copy(), where=reported))
+            radius = min(int(3 * width), SMOOTHING_HOURS)
+            total, weights = (
+                gaussian_filter1d(a, width, mode="constant", radius=radius)
+                for a in (readings, known)
+            )
+            smooth = total / np.where(weights > 0, weights, np.nan)
+            self.smoothed.append(
+                np.where(self.basis == Basis.READINGS, smooth[:, self.series_rows].T, self.pm25)
+            )
+            if width == widths[0]:
+                self.series = smooth
 
     def fill_silence(
         self, stand_in: np.ndarray, age: np.ndarray, climate: Mapping[str, float]

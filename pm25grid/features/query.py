@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from pm25grid.features.network import Network
-from pm25grid.grid import Grid, cartesian
+from pm25grid.grid import Grid, cartesian, great_circle
 from pm25grid.kernels.lanes import grid_tiles, row_tiles
-from pm25grid.kernels.neighbours import nearest
+from pm25grid.kernels.neighbours import FAR, nearest
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,3 +132,14 @@ class Query:
             return self.km
         near = self.near(1)
         return nearest(near.points, near.tiles, near.sites, near.active)
+
+    def neighbour_table(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Stations and km (hour, count) nearest to a query of one cell; FAR where too few."""
+        near = self.near(count)
+        km = great_circle(near.sites, near.points[:, 0])
+        order = np.argsort(km, kind="stable")
+        active = np.pad(near.active[:, order], ((0, 0), (0, count)))
+        first = np.argsort(~active, axis=1, kind="stable")[:, :count]
+        found = np.take_along_axis(active, first, axis=1)
+        stations, km = (np.pad(array[order], (0, count))[first] for array in (near.stations, km))
+        return stations, np.where(found, km, FAR)

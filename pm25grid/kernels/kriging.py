@@ -48,44 +48,59 @@ def _dual(system: np.ndarray, n: int, channels: int, means: np.ndarray) -> None:
 
 
 @kernel
+def choose(
+    order: np.ndarray, wanted: np.ndarray, active: np.ndarray, neighbours: int
+) -> np.ndarray:
+    """The nearest active sites (anchor, hour, k), from `order` (anchor, site); -1 where unused."""
+    used = np.full((*wanted.shape, neighbours), -1, np.int32)
+    for anchor in range(len(order)):
+        for hour in np.nonzero(wanted[anchor])[0]:
+            n = 0
+            for site in order[anchor]:
+                if active[hour, site]:
+                    used[anchor, hour, n] = site
+                    n += 1
+                    if n == neighbours:
+                        break
+    return used
+
+
+@kernel
 def solve(
-    order: np.ndarray,  # (anchor, site): the sites by distance from each anchor
-    wanted: np.ndarray,  # (anchor, hour)
-    active: np.ndarray,  # (hour, site)
+    used: np.ndarray,
     hours: np.ndarray,  # each hour's place in the network's arrays
     stations: np.ndarray,  # each site's place in them
     covariance: np.ndarray,  # network (station, station), with the nugget
     values: np.ndarray,  # network (hour, station, channel)
-    neighbours: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """By (anchor, hour): sites (k; -1 where unused), dual weights (channel, k), means (channel)."""
-    channels = values.shape[2]
-    used = np.full((*wanted.shape, neighbours), -1, np.int32)
-    weights = np.zeros((*wanted.shape, channels, neighbours), F)
-    means = np.full((*wanted.shape, channels), np.nan, F)
+    own: np.ndarray,  # (channel, anchor, hour, k): more channels, whose values differ by anchor
+) -> tuple[np.ndarray, np.ndarray]:
+    """By (anchor, hour): dual weights (channel, k) and local means (channel)."""
+    anchors, count, neighbours = used.shape
+    common, channels = values.shape[2], values.shape[2] + len(own)
+    weights = np.zeros((anchors, count, channels, neighbours), F)
+    means = np.full((anchors, count, channels), np.nan, F)
     system = np.zeros((neighbours, (neighbours + channels + 8) // 8 * 8))
     columns = np.empty(neighbours, np.uint64)
-    for anchor in range(len(order)):
-        for hour in np.nonzero(wanted[anchor])[0]:
-            n, near = 0, used[anchor, hour]
-            for site in order[anchor]:
-                if active[hour, site]:
-                    near[n], columns[n] = site, stations[site]
-                    n += 1
-                    if n == neighbours:
-                        break
+    for anchor in range(anchors):
+        for hour in range(count):
+            n = 0
+            while n < neighbours and used[anchor, hour, n] >= 0:
+                columns[n] = stations[used[anchor, hour, n]]
+                n += 1
             for i in range(n):
                 for j in range(i // 8 * 8, n):
                     system[i, j] = covariance[columns[i], columns[j]]
                 system[i, n] = 1
-                for channel in range(channels):
+                for channel in range(common):
                     system[i, n + 1 + channel] = values[hours[hour], columns[i], channel]
+                for channel in range(len(own)):
+                    system[i, n + 1 + common + channel] = own[channel, anchor, hour, i]
             if n:
                 _dual(system, n, channels, means[anchor, hour])
             for channel in range(channels):
                 for i in range(n):
                     weights[anchor, hour, channel, i] = system[i, n + 1 + channel]
-    return used, weights, means
+    return weights, means
 
 
 @kernel(fastmath={"contract"})

@@ -24,7 +24,7 @@ from pm25grid.models.training import Training
 from pm25grid.models.trees import Trees
 
 F = np.float32
-KRIGING = Kriging(neighbours=48, range_km=800, nugget=0.03, lift=120)
+KRIGING = Kriging(neighbours=48, range_km=800, nugget=0.03, lift=120, stretch=1.12)
 THINNING = F(0.42 / 1000)  # PM2.5 falls by this share with each metre of height
 SMOOTHING = (1.5, 5.0)  # hours; far from a station, its quick changes say little
 LOG_OFFSETS = {"blh": 100, "population": 100, "precipitation": 0.1, "aod": 0.2}
@@ -110,14 +110,15 @@ class Blend(Branch):
         channels = [*roots, network.pm25, *(even(n, covariates[n]) for n in self.covariates)]
         network.prepared[self.name] = (
             np.stack(channels, axis=-1),
+            np.sqrt(network.series / thinning(covariates).T),
             self.attention.site_terms(network, covariates),
         )
 
     def layers(self, query: Query) -> Layers:
         """Estimates from the neighbours, and each covariate with its excess over theirs."""
         query = completed(query, self.covariates)
-        channels, site_terms = query.network.prepared[self.name]
-        kriged = KRIGING(query, channels)
+        channels, series, site_terms = query.network.prepared[self.name]
+        kriged = KRIGING(query, channels, series)
         now, recent, slow = np.maximum(kriged[:3], 0) ** 2 * thinning(query.covariates)
         km = query.distance()
         layers = {
@@ -125,11 +126,13 @@ class Blend(Branch):
             "recent": recent,
             "slow": slow,
             "flat": kriged[3],
+            "carried": np.maximum(kriged[1] + kriged[-1], 0) ** 2 * thinning(query.covariates)
+            - recent,
             "satt": self.attention(query, query.network.pm25[..., None], site_terms)[0],
             "far": km / (km + F(25)),
             "hour": calendar(query.times)["hour"],
         }
-        for name, around in zip(self.covariates, kriged[4:], strict=True):
+        for name, around in zip(self.covariates, kriged[4:-1], strict=True):
             layers[name] = query.covariates[name]
             layers[f"{name}.excess"] = np.nan_to_num(even(name, layers[name]) - around)
         return layers
@@ -143,6 +146,7 @@ class Blend(Branch):
             recent - now,
             layers["slow"] - recent,
             layers["flat"] - now,
+            layers["carried"],
             layers["satt"] - now,
         ]
         for name, scale in zip(self.covariates, self.scales, strict=True):
@@ -156,6 +160,7 @@ class Blend(Branch):
             "satt": (layers["satt"] - layers["flat"]) / size,
             "change_hours": (layers["now"] - layers["recent"]) / size,
             "change_day": (layers["recent"] - layers["slow"]) / size,
+            "carried": layers["carried"] / size,
             "hour": layers["hour"],
         }
         return features | {
@@ -186,7 +191,9 @@ class Blend(Branch):
         x = np.stack(
             [term * share for term in terms for share in (1 - layers["far"], layers["far"])], axis=1
         )
-        weights, correction = _ridge(x, readings - guess, folds, first=10)
+        weights, correction = _ridge(
+            x, readings - guess, folds, first=2 * (len(terms) - len(self.covariates))
+        )
         self.weights = weights.reshape(-1, 2)
         blend = np.maximum(guess + correction, F(0.2) * guess)
 
