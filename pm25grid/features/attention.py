@@ -9,7 +9,7 @@ from scipy import sparse
 
 from pm25grid.features.network import Network, separations
 from pm25grid.features.query import Query
-from pm25grid.kernels.attention import attend
+from pm25grid.kernels.attention import attend, site_terms
 
 F = np.float32
 CROWD_KM = 30
@@ -78,18 +78,15 @@ class Attention:
 
     def site_terms(self, network: Network, covariates: Mapping[str, np.ndarray]) -> np.ndarray:
         """The part of the score that depends on the station alone, as the kernel takes it."""
-        terms = _nothing(*network.pm25.shape, len(self.eta) + 1)
-        hidden = terms[..., :-1]
-        hidden += self.bias
-        layers = self.standardised(covariates, network.pm25.shape)
-        for layer, weights in zip(layers, self.site_weights, strict=True):
-            hidden += layer[..., None] * weights
-        np.exp(np.clip(2 * hidden, -60, 60), out=hidden)
+        layers = self.standardised(covariates, network.pm25.shape).reshape(-1, network.pm25.size)
+        terms = site_terms(layers, np.array(self.site_weights, F), np.array(self.bias, F)).reshape(
+            *network.pm25.shape, -1
+        )
         if self.declustering:
             terms[..., -1] = -self.declustering * crowding(network)
         return terms
 
-    def __call__(self, query: Query, values: np.ndarray, site_terms: np.ndarray) -> np.ndarray:
+    def __call__(self, query: Query, values: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """Weighted means (channel, hour, cell) of the network's (time, station, channel) values."""
         query = query.near(self.neighbours + 1)
         return attend(
@@ -101,7 +98,7 @@ class Attention:
             query.hours,
             query.stations,
             np.require(values, F, "CW"),
-            site_terms,
+            terms,
             self.standardised(query.covariates, query.shape),
             np.array(self.cell_weights, F),
             np.array(self.eta, F),

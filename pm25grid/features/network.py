@@ -12,8 +12,7 @@ from scipy.spatial.distance import cdist
 
 from pm25grid.grid import EARTH_KM, FILL_HOURS, HOUR, cartesian
 from pm25grid.kernels import transport
-from pm25grid.kernels.lanes import row_tiles
-from pm25grid.kernels.neighbours import nearest
+from pm25grid.kernels.neighbours import silence
 from pm25grid.variables import Basis
 
 # A reading one hour away in time says about as much as one this far away in space.
@@ -42,6 +41,11 @@ def separations(sites: bytes) -> np.ndarray:
     positions = np.frombuffer(sites, np.float32).reshape(-1, 3)
     chords = cdist(positions, positions) / (2 * EARTH_KM)
     return (2 * EARTH_KM * np.arcsin(np.minimum(chords, 1))).astype(np.float32)
+
+
+@lru_cache(1)
+def _by_distance(sites: bytes) -> np.ndarray:
+    return np.argsort(separations(sites), axis=1).astype(np.int32)
 
 
 @dataclass(eq=False)
@@ -121,9 +125,8 @@ class Network:
         self, stand_in: np.ndarray, age: np.ndarray, climate: Mapping[str, float]
     ) -> None:
         """Give silent stations a value where that says more than the nearest one reporting."""
-        points, tiles = np.ascontiguousarray(self.sites.T), row_tiles(len(self.codes))
-        silence = nearest(points, tiles, self.sites, self.basis > 0)
-        heard = silence <= np.maximum(LEAST_SILENCE_KM, KM_PER_HOUR * age)
+        quiet = silence(_by_distance(self.sites.tobytes()), self.separations, self.basis > 0)
+        heard = quiet <= np.maximum(LEAST_SILENCE_KM, KM_PER_HOUR * age)
         use = np.isfinite(stand_in) & ~heard
         self.pm25[use], self.basis[use] = stand_in[use], Basis.FILLED_IN_TIME
         self.age = np.where(use, age, 0).astype(np.float32)

@@ -7,14 +7,44 @@ addition formula this form does not cancel when a and b saturate with opposite s
 
 import numpy as np
 
-from pm25grid.kernels.lanes import LANES, exp, kernel, log
+from pm25grid.kernels.lanes import LANES, aligned, kernel
 from pm25grid.kernels.neighbours import pool, select
+from pm25grid.kernels.vectors import (
+    exp,
+    full,
+    gather,
+    greater,
+    load,
+    log,
+    scatter,
+    store,
+    where_above,
+)
 
 F = np.float32
 LEAST_FADE = 1e-12  # keeps the weights defined where all neighbours are equally far
 
 
-@kernel(fastmath={"contract"})
+@kernel
+def site_terms(environment: np.ndarray, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """e^2a (station-hour, hidden + 1) from the environment (feature, station-hour); the last is 0."""
+    count, room = environment.shape[1], aligned(LANES)
+    out, padded = np.zeros((count, len(bias) + 1), F), aligned(len(environment) * LANES)
+    for first in range(0, count, LANES):
+        lanes = min(LANES, count - first)
+        for f in range(len(environment)):
+            padded[f * LANES : f * LANES + lanes] = environment[f, first : first + lanes]
+        for h in range(len(bias)):
+            term = full(bias[h])
+            for f in range(len(environment)):
+                term += weights[f, h] * load(padded, f * LANES)
+            store(room, 0, exp(2 * term))
+            for lane in range(lanes):
+                out[first + lane, h] = room[lane]
+    return out
+
+
+@kernel
 def attend(
     points: np.ndarray,  # (3, cell)
     tiles: np.ndarray,  # (tile, lane)
@@ -24,7 +54,7 @@ def attend(
     hours: np.ndarray,  # each hour's place in the network's arrays
     stations: np.ndarray,  # each site's place in them
     values: np.ndarray,  # network (hour, station, channel): what is averaged
-    site_terms: np.ndarray,  # network (hour, station, hidden + 1): e^2a, then a bias on the score
+    terms: np.ndarray,  # network (hour, station, hidden + 1): e^2a, then a bias on the score
     environment: np.ndarray,  # (feature, hour, cell), standardised
     cell_weights: np.ndarray,  # (feature, hidden)
     eta: np.ndarray,  # (hidden,)
@@ -32,64 +62,67 @@ def attend(
     neighbours: int,
 ) -> np.ndarray:
     """Weighted means (channel, hour, cell) of the neighbours' values; NaN without a neighbour."""
-    channels, hidden = values.shape[2], len(eta)
-    out = np.zeros((channels, len(hours), points.shape[1]), F)
-    ranks, chosen = np.empty((neighbours + 1, LANES), F), np.empty(len(sites), np.int64)
-    cell_terms, sums = np.empty((hidden, LANES), F), np.empty((channels + 1, LANES), F)
-    weight, reach = np.empty(LANES, F), np.empty(LANES, F)
-    eta_sum, lanes = eta.sum(), tiles.shape[1]
+    channels, hidden, cells = values.shape[2], len(eta), points.shape[1]
+    out, flat = np.zeros(channels * len(hours) * cells, F), environment.reshape(-1)
+    chosen, order = np.empty(len(sites) + 1, np.int64), np.arange(len(sites))
+    ranks, weights = aligned((neighbours + 1) * LANES), aligned(len(sites) * LANES)
+    cell_terms, room, eta_sum = aligned(hidden * LANES), aligned(LANES), eta.sum()
 
     for t, tile in enumerate(tiles):
         if not wanted[t].any():
             continue
-        members, km, away, bounds = pool(points, tile, sites, active, neighbours + 1)
-        closeness, prior = np.empty_like(km), np.empty_like(km)
+        members, km, away, bounds = pool(points, tile, sites, active, neighbours + 1, order)
+        remoteness, prior = aligned(len(km)), aligned(len(km))
         for i in range(len(members)):
-            for lane in range(lanes):
-                d = max(km[i, lane], F(1))
-                closeness[i, lane] = decay[0] / d
-                # Measured from 100 km, the score stays well inside float32's range.
-                prior[i, lane] = decay[0] / d - decay[1] * log((d + decay[2]) * F(0.01))
+            d = greater(load(km, i * LANES), 1)
+            closeness = decay[0] / d
+            store(remoteness, i * LANES, 1 - closeness)
+            # Measured from 100 km, the score stays well inside float32's range.
+            score = closeness - decay[1] * log((d + decay[2]) * 0.01)
+            store(prior, i * LANES, score if hidden else exp(score))
 
-        for hour in np.nonzero(wanted[t])[0]:
-            count = select(members, km, away, bounds[hour], active[hour], ranks, chosen)
-            for lane in range(lanes):
-                reach[lane] = max(ranks[neighbours, lane], F(1e-3))
+        for hour in range(len(hours)):
+            if not wanted[t, hour]:
+                continue
+            count = select(members, km, away, bounds, active, hour, neighbours + 1, ranks, chosen)
+            reach = greater(load(ranks, neighbours * LANES), 1e-3)
+            inverse, row = 1 / reach, hours[hour]
 
-            cell_terms[:] = 0
-            for f in range(len(environment)):
-                for lane in range(lanes):
-                    weight[lane] = environment[f, hour, tile[lane]]
-                for h in range(hidden):
-                    for lane in range(lanes):
-                        cell_terms[h, lane] += cell_weights[f, h] * weight[lane]
             for h in range(hidden):
-                for lane in range(lanes):
-                    cell_terms[h, lane] = exp(F(2) * cell_terms[h, lane])
-
-            sums[:] = 0
-            row = hours[hour]
-            for i in chosen[:count]:
-                station = stations[members[i]]
-                weight[:] = eta_sum
+                store(cell_terms, h * LANES, full(0))
+            for f in range(len(environment)):
+                layer = gather(flat, (f * len(hours) + hour) * cells, tile, room)
                 for h in range(hidden):
-                    a, twice = site_terms[row, station, h], F(2) * eta[h]
-                    for lane in range(lanes):
-                        weight[lane] -= twice / (F(1) + a * cell_terms[h, lane])
-                bias = site_terms[row, station, hidden]
-                for lane in range(lanes):
-                    score = (F(1) - closeness[i, lane]) * weight[lane] + prior[i, lane] + bias
-                    ratio = km[i, lane] / reach[lane]
-                    fade = F(1) - (ratio * ratio) * (ratio * ratio)
-                    fade = max(fade * fade, F(LEAST_FADE)) if ratio <= F(1) else F(0)
-                    weight[lane] = exp(score) * fade
-                    sums[channels, lane] += weight[lane]
-                for c in range(channels):
-                    value = values[row, station, c]
-                    for lane in range(lanes):
-                        sums[c, lane] += weight[lane] * value
+                    store(
+                        cell_terms,
+                        h * LANES,
+                        load(cell_terms, h * LANES) + cell_weights[f, h] * layer,
+                    )
+            for h in range(hidden):
+                store(cell_terms, h * LANES, exp(2 * load(cell_terms, h * LANES)))
 
+            total = full(0)
+            for k in range(count):
+                at, station = chosen[k] * LANES, stations[members[chosen[k]]]
+                weight = load(prior, at)
+                if hidden:
+                    similarity = full(eta_sum)
+                    for h in range(hidden):
+                        similarity -= (
+                            2 * eta[h] / (1 + terms[row, station, h] * load(cell_terms, h * LANES))
+                        )
+                    weight = exp(
+                        load(remoteness, at) * similarity + weight + terms[row, station, hidden]
+                    )
+                distance = load(km, at)
+                square = (distance * inverse) * (distance * inverse)
+                fade = 1 - square * square
+                weight *= where_above(distance, reach, 0, greater(fade * fade, LEAST_FADE))
+                store(weights, k * LANES, weight)
+                total += weight
             for c in range(channels):
-                for lane in range(lanes):
-                    out[c, hour, tile[lane]] = sums[c, lane] / sums[channels, lane]
-    return out
+                mean = full(0)
+                for k in range(count):
+                    mean += values[row, stations[members[chosen[k]]], c] * load(weights, k * LANES)
+                scatter(out, (c * len(hours) + hour) * cells, tile, room, mean / total)
+    return out.reshape(channels, len(hours), cells)

@@ -12,7 +12,8 @@ the left child within the tree (0 in a leaf). The right child follows the left.
 
 import numpy as np
 
-from pm25grid.kernels.lanes import LANES, aligned, at_most, inlined, kernel, prefetch, put
+from pm25grid.kernels.lanes import LANES, aligned, inlined, kernel
+from pm25grid.kernels.vectors import at_most, load, prefetch, store, where_bit
 
 U = np.uint64
 GROUP = 16  # tiles in one walk
@@ -73,10 +74,10 @@ def predict(
         count = min(BATCH, len(tiles) - first)
         for t in range(count):
             for f in range(width):
-                start = (t * width + f) * LANES
+                start = U((t * width + f) * LANES)
                 for lane in range(LANES):
-                    values[start + lane] = features[f, tiles[first + t, lane]]
-                missing[(t * width + f) * 2 + 1] = ~at_most(values, U(start), np.float32(np.inf))
+                    values[start + U(lane)] = features[f, U(tiles[first + t, lane])]
+                missing[(t * width + f) * 2 + 1] = ~at_most(load(values, start), np.inf)
         total[:] = 0
 
         for tree in range(len(roots)):
@@ -102,7 +103,7 @@ def predict(
                         mask &= U(child == U(0)) - U(1)
 
                         start = (column + (test >> U(1))) * U(LANES)
-                        goes_left = at_most(values, start, _number(word))
+                        goes_left = at_most(load(values, start), _number(word))
                         goes_left = (goes_left | missing[column * U(2) + test]) & mask
                         queue[write], queue[write + U(1)] = tile | child, goes_left
                         write += U(goes_left != U(0)) << U(1)
@@ -112,7 +113,12 @@ def predict(
 
                 for i in range(n_found >> U(1)):
                     entry = found[U(2 * i)]
-                    put(leaf, (entry >> U(32)) * U(LANES), found[U(2 * i + 1)], _number(entry))
+                    start = (entry >> U(32)) * U(LANES)
+                    store(
+                        leaf,
+                        start,
+                        where_bit(found[U(2 * i + 1)], _number(entry), load(leaf, start)),
+                    )
                 for i in range(size * LANES):
                     total[U(group * LANES + i)] += leaf[U(i)]
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from pm25grid.kernels.lanes import LANES, exp, kernel
+from pm25grid.kernels.lanes import LANES, aligned, kernel
 from pm25grid.kernels.neighbours import distances
+from pm25grid.kernels.vectors import exp, full, gather, load, scatter, sqrt, store
 
 F = np.float32
 
@@ -103,7 +104,7 @@ def solve(
     return weights, means
 
 
-@kernel(fastmath={"contract"})
+@kernel
 def evaluate(
     points: np.ndarray,  # (3, cell)
     point_lift: np.ndarray,  # (cell,): a fourth coordinate, in km
@@ -119,52 +120,50 @@ def evaluate(
     range_km: float,
 ) -> np.ndarray:
     """Estimates (channel, hour, cell) under an exponential covariance."""
-    channels, lanes = means.shape[2], tiles.shape[1]
-    out = np.zeros((channels, used.shape[1], points.shape[1]), F)
-    part, total, lift = np.empty(LANES, F), np.empty(LANES, F), np.empty(LANES, F)
-    share = np.empty((len(shares), LANES), F)
-    place, rate = np.empty(len(sites) + 1, np.int64), F(-1 / range_km)
-    rows = np.zeros(used.shape[2] + 3, np.uint64)
-    scales = np.zeros(used.shape[2] + 3, F)
+    channels, hours, cells = means.shape[2], used.shape[1], points.shape[1]
+    out, room = np.zeros(channels * hours * cells, F), aligned(LANES)
+    share, totals = aligned(len(shares) * LANES), aligned((channels + 2) * LANES)
+    place = np.empty(len(sites) + 1, np.int64)  # the last is for the unused, whose weight is 0
+    members = np.zeros(0, np.int64)
     for t, tile in enumerate(tiles):
         if not wanted[t].any():
             continue
-        place[:] = 0
-        for anchor in anchors[t]:
-            for site in used[anchor].ravel():
-                place[site] = 1
-        members = np.nonzero(place[:-1])[0]
-        place[members], place[-1] = np.arange(len(members)), 0
-        for lane in range(lanes):
-            lift[lane] = point_lift[tile[lane]]
-            for corner in range(len(shares)):
-                share[corner, lane] = shares[corner, tile[lane]]
-        near = distances(points, tile, sites[members])
+        if t == 0 or not wanted[t - 1].any() or anchors[t, 0] != anchors[t - 1, 0]:
+            place[:] = 0
+            for anchor in anchors[t]:
+                for site in used[anchor].ravel():
+                    place[site] = 1
+            members = np.nonzero(place[:-1])[0]
+            place[members], place[-1] = np.arange(len(members)) * LANES, 0
+        for corner in range(len(shares)):
+            store(share, corner * LANES, gather(shares[corner], 0, tile, room))
+        near, lift = distances(points, tile, sites, members), gather(point_lift, 0, tile, room)
         for i, site in enumerate(members):
-            for lane in range(lanes):
-                km, up = near[i, lane], lift[lane] - site_lift[site]
-                near[i, lane] = exp(rate * np.sqrt(km * km + up * up))
+            km, up = load(near, i * LANES), lift - site_lift[site]
+            store(near, i * LANES, exp(sqrt(km * km + up * up) * (-1 / range_km)))
 
-        for hour in np.nonzero(wanted[t])[0]:
-            for channel in range(channels):
-                total[:] = 0
-                for corner, anchor in enumerate(anchors[t]):
-                    part[:] = means[anchor, hour, channel]
-                    count = used.shape[2] if len(members) else 0
-                    for k in range(count):
-                        rows[k], scales[k] = (
-                            place[used[anchor, hour, k]],
-                            weights[anchor, hour, channel, k],
-                        )
-                    for k in range(0, count, 4):  # four at a time; spare ones have weight 0
-                        a, b, c, d = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
-                        p, q, r, s = scales[k], scales[k + 1], scales[k + 2], scales[k + 3]
-                        for lane in range(lanes):
-                            part[lane] += (p * near[a, lane] + q * near[b, lane]) + (
-                                r * near[c, lane] + s * near[d, lane]
-                            )
-                    for lane in range(lanes):
-                        total[lane] += share[corner, lane] * part[lane]
-                for lane in range(lanes):
-                    out[channel, hour, tile[lane]] = total[lane]
-    return out
+        for hour in range(hours):
+            if not wanted[t, hour]:
+                continue
+            totals[:] = 0
+            for corner in range(len(shares)):
+                anchor = anchors[t, corner]
+                for i in range(0, channels, 3):  # three at a time share each load
+                    j, m = min(i + 1, channels - 1), min(i + 2, channels - 1)
+                    a, b, c = (
+                        full(means[anchor, hour, i]),
+                        full(means[anchor, hour, j]),
+                        full(means[anchor, hour, m]),
+                    )
+                    for k in range(used.shape[2] if len(members) else 0):
+                        covariance = load(near, place[used[anchor, hour, k]])
+                        a += weights[anchor, hour, i, k] * covariance
+                        b += weights[anchor, hour, j, k] * covariance
+                        c += weights[anchor, hour, m, k] * covariance
+                    own = load(share, corner * LANES)
+                    store(totals, i * LANES, load(totals, i * LANES) + own * a)
+                    store(totals, (i + 1) * LANES, load(totals, (i + 1) * LANES) + own * b)
+                    store(totals, (i + 2) * LANES, load(totals, (i + 2) * LANES) + own * c)
+            for i in range(channels):
+                scatter(out, (i * hours + hour) * cells, tile, room, load(totals, i * LANES))
+    return out.reshape(channels, hours, cells)

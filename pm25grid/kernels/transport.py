@@ -7,12 +7,14 @@ that makes the series alike, and the shifted readings are averaged by that belie
 
 import numpy as np
 
-from pm25grid.kernels.lanes import exp, kernel
+from pm25grid.kernels.lanes import LANES, aligned, kernel
+from pm25grid.kernels.vectors import filler, load, loader, store, where_above
 
 F = np.float32
 MOST_LAG = 12  # hours
 HALF_WINDOW = 16  # hours over which the series are compared
 REACH = MOST_LAG + HALF_WINDOW + 1
+SPAN = 2 * REACH + 1  # no more than LANES
 FALL_KM = 90  # of a neighbour's say in the comparison
 SOFTNESS = 0.08  # of the belief, as a share of the unshifted series' disagreement
 # Slowness in hours per km, east and north: at rest, and 50 and 20 km/h in eight directions.
@@ -23,26 +25,10 @@ SLOWNESS = np.array(
 )
 
 
-@kernel(fastmath=True)
-def _disagreement(own: np.ndarray, at: np.ndarray, say: np.ndarray, mean: np.ndarray) -> float:
-    """The weighted variance between series that start at the fractional places `at`."""
-    mean[:] = 0
-    squares = F(0)
-    for k in range(len(at)):
-        start = np.uint64(at[k])
-        beyond = at[k] - F(start)
-        for i in range(np.uint64(2 * HALF_WINDOW)):
-            value = own[k, start + i] + beyond * (
-                own[k, start + i + np.uint64(1)] - own[k, start + i]
-            )
-            mean[i] += say[k] * value
-            squares += say[k] * value * value
-    for i in range(2 * HALF_WINDOW):
-        squares -= mean[i] * mean[i]
-    return squares
+_window, _filled = loader(2 * HALF_WINDOW), filler(2 * HALF_WINDOW)
 
 
-@kernel
+@kernel(fastmath={"reassoc", "contract"})
 def shifts(
     used: np.ndarray,  # (anchor, hour, k) sites, -1 where unused
     offsets: np.ndarray,  # (anchor, site, 2): km east and north
@@ -51,43 +37,56 @@ def shifts(
     series: np.ndarray,  # (station, hour), with REACH hours around every row
 ) -> np.ndarray:
     """How each neighbour's value (anchor, hour, k) changes when it is taken as its air passes."""
-    out, count = np.zeros(used.shape, F), used.shape[2]
-    own, mean = np.empty((count, 2 * REACH + 1), F), np.empty(2 * HALF_WINDOW, F)
-    at, say, cost = (
-        np.empty((len(SLOWNESS), count), F),
-        np.empty(count, F),
-        np.empty(len(SLOWNESS), F),
-    )
+    out, count, motions = np.zeros(used.shape, F), used.shape[2], len(SLOWNESS)
+    own, room, cost = aligned(count * LANES), aligned(LANES), np.empty(motions, F)
+    # By site: its say, and under each motion where its window starts, as a whole and a fraction.
+    say, whole = np.empty(offsets.shape[1], F), np.empty((offsets.shape[1], motions), np.int64)
+    beyond = np.empty(whole.shape, F)
     for anchor in range(len(used)):
+        say[:] = -1
         for hour in range(used.shape[1]):
-            n, near = 0, used[anchor, hour]
+            n, near, says = 0, used[anchor, hour], F(0)
             while n < count and near[n] >= 0:
-                window = series[stations[near[n]], rows[hour] - REACH : rows[hour] + REACH + 1]
-                for i in range(2 * REACH + 1):  # about its value now; a gap counts as no change
-                    change = window[i] - window[REACH]
-                    own[n, i] = change if change == change else F(0)
-                east, north = offsets[anchor, near[n], 0], offsets[anchor, near[n], 1]
-                say[n] = exp(-np.sqrt(east * east + north * north) * F(1 / FALL_KM))
-                for c in range(len(SLOWNESS)):
-                    lag = east * SLOWNESS[c, 0] + north * SLOWNESS[c, 1]
-                    at[c, n] = min(max(lag, F(-MOST_LAG)), F(MOST_LAG)) + F(REACH - HALF_WINDOW)
-                n += 1
+                site, first = near[n], rows[hour] - REACH
+                if say[site] < 0:
+                    east, north = offsets[anchor, site, 0], offsets[anchor, site, 1]
+                    say[site] = np.exp(-min(np.hypot(east, north) / FALL_KM, 60))
+                    for c in range(motions):
+                        lag = east * SLOWNESS[c, 0] + north * SLOWNESS[c, 1]
+                        start = min(max(lag, -MOST_LAG), MOST_LAG) + REACH - HALF_WINDOW
+                        whole[site, c], beyond[site, c] = int(start), start - int(start)
+                for i in range(np.uint64(SPAN)):
+                    room[i] = series[stations[site], np.uint64(first) + i]
+                change = load(room, 0) - room[REACH]
+                store(room, 0, where_above(change, -np.inf, change, 0))  # a gap is no change
+                level = F(0)
+                for i in range(np.uint64(SPAN)):
+                    level += room[i]
+                store(own, n * LANES, load(room, 0) - level / SPAN)
+                n, says = n + 1, says + say[site]
             if n < 3:
                 continue
-            say[:n] /= say[:n].sum()
-            for k in range(n):
-                level = own[k].mean()
-                for i in range(2 * REACH + 1):
-                    own[k, i] -= level
-            for c in range(len(SLOWNESS)):
-                cost[c] = _disagreement(own, at[c, :n], say, mean)
-            least, unit, total = cost.min(), F(SOFTNESS) * max(cost[0], F(1e-3)), F(0)
-            for c in range(len(SLOWNESS)):
-                cost[c] = exp((least - cost[c]) / unit)
-                total += cost[c]
-            for c in range(len(SLOWNESS)):
+
+            for c in range(motions):  # the weighted variance between the shifted series
+                mean, squares = _filled(0), _filled(0)
                 for k in range(n):
-                    i = int(at[c, k]) + HALF_WINDOW
-                    value = own[k, i] + (at[c, k] - F(int(at[c, k]))) * (own[k, i + 1] - own[k, i])
-                    out[anchor, hour, k] += cost[c] / total * (value - own[k, REACH])
+                    site = np.uint64(near[k])
+                    at = k * LANES + whole[site, c]
+                    value = _window(own, at)
+                    value += beyond[site, c] * (_window(own, at + 1) - value)
+                    mean += say[site] * value
+                    squares += say[site] * value * value
+                mean /= says
+                store(room, 0, squares / says - mean * mean)
+                cost[c] = room[: 2 * HALF_WINDOW].sum()
+            least, unit = cost.min(), F(SOFTNESS) * max(cost[0], F(1e-3))
+            for c in range(motions):
+                cost[c] = np.exp((least - cost[c]) / unit)
+            cost /= cost.sum()
+            for k in range(n):
+                site, moved = np.uint64(near[k]), F(0)
+                for c in range(motions):
+                    i = np.uint64(k * LANES + whole[site, c] + HALF_WINDOW)
+                    moved += cost[c] * (own[i] + beyond[site, c] * (own[i + np.uint64(1)] - own[i]))
+                out[anchor, hour, k] = moved - own[k * LANES + REACH]
     return out

@@ -32,7 +32,7 @@ URBAN = 13  # in the IGBP classes
 PENALTIES = (1e-3, 1e-2, 0.1, 1, 10)
 FOLDS = 3
 LEAF = 40
-TREE_ROWS = 50_000
+TREE_ROWS = 25_000
 
 Layers = dict[str, np.ndarray]
 

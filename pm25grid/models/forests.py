@@ -13,7 +13,7 @@ from pm25grid.models.paper import Forest
 from pm25grid.models.training import Training
 
 PAPER_MOST_ROWS = 1_000_000  # 500 full trees then take about 2.5 GB
-MOST_ROWS = 300_000
+MOST_ROWS = 200_000
 TREES = 60
 
 
@@ -21,7 +21,7 @@ class RF(Model):
     """A random forest on the covariates and the calendar: the paper's baseline.
 
     `preset="paper"` grows 500 full trees on every row. The default grows `trees` (60) with leaves
-    of 10 rows or more on at most `rows` (300,000) station-hours, so its size is bounded.
+    of 10 rows or more on at most `rows` (200,000) station-hours, so its size is bounded.
 
     `aod` is "fuse" (a forest each on satellite AOD, on model AOD and on neither), "satellite",
     "model", "mix" (the satellite's with the model's in its gaps) or "none".
