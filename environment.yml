@@ -25,5 +25,7 @@ dependencies:
   - charset-normalizer
   - rasterio
   - pyproj
+  - pyogrio
+  - shapely
   - pyhdf
   - python-eccodes

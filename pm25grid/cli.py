@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that --help is instant."""
 
 import argparse
+import errno
 import json
 import sys
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pm25grid import __version__
-from pm25grid.errors import InputError
+from pm25grid.errors import InputError, is_outage
 
 STEPS = {
     "plan": "what the run would find, lack and need; writes nothing",
@@ -167,8 +168,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         args.action(args)
-    except (InputError, OSError) as error:
-        print(f"pm25grid: {error}", file=sys.stderr)
+    except Exception as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            print(
+                f"pm25grid: the disk is full; free some space, and the same command goes on from here ({error})",
+                file=sys.stderr,
+            )
+        elif (
+            isinstance(error, InputError | OSError | ImportError)
+            or is_outage(error)
+            or "Credential" in type(error).__name__
+        ):
+            print(f"pm25grid: {error}", file=sys.stderr)
+        else:
+            raise
         return 1
     except KeyboardInterrupt:
         print("pm25grid: stopped; the same command goes on from here", file=sys.stderr)

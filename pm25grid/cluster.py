@@ -1,13 +1,15 @@
 """The Dask cluster that a pipeline runs on."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import Any
 
 import dask.system
 import distributed
 
-from pm25grid import tasks
+from pm25grid import __version__, tasks
 from pm25grid.errors import InputError
 
 # One thread a worker. Dask's usual trimming would return each block's memory to the system and
@@ -17,40 +19,97 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": 2**29,
     "MALLOC_MMAP_THRESHOLD_": 2**25,
 }
+_CONFIG = {
+    "distributed.nanny.pre-spawn-environ": _ENVIRONMENT,
+    "distributed.scheduler.allowed-failures": 20,  # on pre-empted machines it is not the task's fault
+}
+_LAUNCHERS = {
+    "slurm": ("dask_jobqueue", "SLURMCluster"),
+    "pbs": ("dask_jobqueue", "PBSCluster"),
+    "gateway": ("dask_gateway", "GatewayCluster"),
+}
+
+
+def _local(workers: int | None, processes: bool) -> distributed.LocalCluster:
+    cores = workers or dask.system.CPU_COUNT
+    return distributed.LocalCluster(
+        n_workers=cores if processes else 1,
+        threads_per_worker=1 if processes else cores,
+        processes=processes,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address="127.0.0.1:0",
+        memory_limit=0,  # blocks are small, and a shared, mapped model would count in full
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _launched(kind: str, options: Mapping[str, Any]) -> Any:
+    module, name = _LAUNCHERS[kind]
+    try:
+        launcher = getattr(import_module(module), name)
+    except ImportError:
+        raise InputError(
+            f"[cluster]: kind '{kind}' needs the package {module.replace('_', '-')}"
+        ) from None
+    if kind != "gateway":
+        exports = [f"export {key}={value}" for key, value in _ENVIRONMENT.items()]
+        options = {
+            **options,
+            "scheduler_options": {
+                "dashboard_address": "127.0.0.1:0",
+                **options.get("scheduler_options", {}),
+            },
+            "job_script_prologue": [*exports, *options.get("job_script_prologue", [])],
+        }
+    try:
+        return launcher(**options)
+    except Exception as error:  # each launcher has errors of its own
+        raise InputError(f"[cluster]: the {kind} cluster did not start: {error}") from None
+
+
+def _check_workers(client: distributed.Client) -> None:
+    """Another version would give other values, or fail far from the cause."""
+    probe = "__import__('importlib.util').util.find_spec('pm25grid') and __import__('pm25grid').__version__"
+    for worker, version in client.run(eval, probe, {}).items():
+        if version != __version__:
+            raise InputError(
+                f"the worker {worker} has pm25grid {version or 'not installed'}, but needs {__version__}"
+            )
 
 
 @contextmanager
 def connected(
-    scheduler: str | None = None, workers: int | None = None, processes: bool = False
+    scheduler: str | None = None,
+    workers: int | None = None,
+    processes: bool = False,
+    table: Mapping[str, Any] | None = None,
 ) -> Iterator[distributed.Client]:
-    """A client for `scheduler`, else the caller's own, else one for a new local cluster.
+    """A client for `scheduler`, else the caller's own, else for a new `table` or local cluster.
 
     Worker processes re-import the main module, which breaks a plain script, so only the command
     line asks for them. Threads do nearly as well, because the kernels release the GIL.
     """
-    if scheduler:
+    with ExitStack() as stack:
+        if scheduler:
+            try:
+                client = stack.enter_context(distributed.Client(scheduler, timeout=15))
+            except (OSError, ValueError) as error:
+                raise InputError(f"no Dask scheduler answers at {scheduler} ({error})") from None
+        elif not (client := tasks.client()):
+            stack.enter_context(dask.config.set(_CONFIG))
+            if table:
+                options = dict(table)
+                kind, count = options.pop("kind"), options.pop("workers")
+                cluster = stack.enter_context(_launched(kind, options))
+                cluster.scale(workers or count)
+            else:
+                cluster = stack.enter_context(_local(workers, processes))
+            client = stack.enter_context(distributed.Client(cluster))
+        _check_workers(client)
         try:
-            client = distributed.Client(scheduler, timeout=15)
-        except (OSError, ValueError) as error:
-            raise InputError(f"no Dask scheduler answers at {scheduler} ({error})") from None
-        with client:
             yield client
-    elif current := tasks.client():
-        yield current
-    else:
-        cores = workers or dask.system.CPU_COUNT
-        with (
-            dask.config.set({"distributed.nanny.pre-spawn-environ": _ENVIRONMENT}),
-            distributed.LocalCluster(
-                n_workers=cores if processes else 1,
-                threads_per_worker=1 if processes else cores,
-                processes=processes,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                protocol="tcp://",
-                memory_limit=0,  # blocks are small, and a shared, mapped model would count in full
-                silence_logs=logging.CRITICAL,
-            ) as cluster,
-            distributed.Client(cluster) as client,
-        ):
-            yield client
+        except distributed.KilledWorker as error:
+            raise InputError(
+                f"workers kept dying, perhaps for lack of memory; each needs 2 GB a thread ({error.task})"
+            ) from None

@@ -2,17 +2,23 @@
 
 import hashlib
 import json
+import logging
 import re
 import shutil
+import time
+from collections.abc import Callable
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 import numpy as np
 import pandas as pd
 
-from pm25grid.errors import InputError
+from pm25grid.errors import InputError, is_outage
+
+T = TypeVar("T")
+OUTAGE_WAITS = (2, 4, 8, 16, 30, 60, 120, 120, 240)  # seconds
 
 
 def is_url(path: str) -> bool:
@@ -37,6 +43,28 @@ def digest(*parts: Any) -> str:
         else:
             hasher.update(json.dumps(part, sort_keys=True, default=str).encode())
     return hasher.hexdigest()[:20]
+
+
+def patiently(work: Callable[[], T]) -> T:
+    """Do resumable work again while a store or the network is away, for ten minutes at most."""
+    waits = iter(OUTAGE_WAITS)
+    while True:
+        began = time.monotonic()
+        try:
+            return work()
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            if time.monotonic() - began > sum(OUTAGE_WAITS):  # it had been going well
+                waits = iter(OUTAGE_WAITS)
+            if (wait := next(waits, None)) is None:
+                raise InputError(
+                    f"a store does not answer; the same command goes on from here ({error})"
+                ) from None
+            logging.getLogger("pm25grid").warning(
+                "a store does not answer; trying again in %s s", wait
+            )
+            time.sleep(wait)
 
 
 def read_json(url: str) -> Any:

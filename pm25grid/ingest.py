@@ -24,6 +24,7 @@ from pm25grid.sources.catalog import AERONET, PRODUCTS, Source, product
 from pm25grid.sources.clearness import clearness
 from pm25grid.sources.field import BadFile, Field, hourly
 from pm25grid.sources.find import File, find
+from pm25grid.sources.polygons import cells_inside
 from pm25grid.sources.stations import read_stations
 from pm25grid.variables import describe
 
@@ -37,6 +38,7 @@ class Found:
     locations: Any
     sources: list[Source]
     aeronet: list[File]
+    inside: np.ndarray | None  # the cells within the boundary, if there is one
     downscaler: dict[str, Any] | None = None  # the stored one's state, if it is to be used
 
     @classmethod
@@ -55,6 +57,9 @@ class Found:
                 if name != AERONET
             ],
             find(settings.sources[AERONET].files, folder) if AERONET in settings.sources else [],
+            cells_inside(find(settings.boundary, folder)[0], settings.grid)
+            if settings.boundary
+            else None,
         )
 
     @property
@@ -183,6 +188,7 @@ class Found:
                     settings.period.days,
                     attrs,
                     native,
+                    self.inside,
                 ),
             }
 

@@ -1,15 +1,30 @@
-"""The output folder: ours alone, and one run's at a time."""
+"""The output folder: ours alone, and one run's at a time.
 
+A run holds a lease, a small file that it rewrites every two seconds. That works on object stores
+and network disks, where locks do not, and a dead run's lease runs out by itself.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import threading
+import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import filelock
+import fsspec
+import psutil
 
 from pm25grid.errors import InputError
-from pm25grid.files import is_url, listing, write_json
+from pm25grid.files import is_url, listing, remove, write_json
 
-MARKER = "pm25grid.json"
+MARKER, LEASE = "pm25grid.json", ".lease"
+BEAT_SECONDS, LEASE_SECONDS = 2, 15
+
+_held: dict[str, str] = {}  # this process's leases, by folder
 
 
 def check_ours(url: str) -> None:
@@ -23,13 +38,73 @@ def check_ours(url: str) -> None:
         )
 
 
-@contextmanager
+def _machine() -> str:
+    """Containers may share a host name, but not their process numbers."""
+    space = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {psutil.boot_time():.0f} {space.readlink() if space.exists() else ''}"
+
+
+def _lease(url: str) -> dict[str, Any] | None:
+    fs, path = fsspec.url_to_fs(f"{url}/{LEASE}")
+    try:
+        return json.loads(fs.cat_file(path))
+    except FileNotFoundError:
+        return None
+    except ValueError:  # being made just now, or cut short by a full disk
+        return {}
+
+
+def _wait_out(url: str) -> None:
+    """Return once no live run holds the folder."""
+    if (seen := _lease(url)) is None:
+        return
+    dead = seen.get("machine") == _machine() and not psutil.pid_exists(seen["pid"])
+    for _ in range(0 if dead else 2 * LEASE_SECONDS):
+        time.sleep(0.5)
+        if (now := _lease(url)) is None:
+            return
+        if now != seen:
+            raise InputError(
+                f"{url}: another run is writing here (process {now.get('pid')} on {now.get('machine', '?').split()[0]})"
+            )
+    remove(f"{url}/{LEASE}")
+
+
+def confirm(url: str) -> None:
+    """Stop a run that was frozen for so long that another has taken its folder."""
+    if url in _held and (_lease(url) or {}).get("run") != _held[url]:
+        raise InputError(f"{url}: another run has taken over this folder")
+
+
+@contextlib.contextmanager
 def claimed(url: str) -> Iterator[None]:
     check_ours(url)
     if MARKER not in listing(url):
         write_json(f"{url}/{MARKER}", {"note": "pm25grid manages this folder"})
+    _wait_out(url)
+    lease = {"run": uuid.uuid4().hex, "machine": _machine(), "pid": os.getpid()}
+    fs, path = fsspec.url_to_fs(f"{url}/{LEASE}")
     try:
-        with filelock.FileLock(f"{url}/.lock", timeout=0):
-            yield
-    except filelock.Timeout:
+        with fs.open(path, "xb") as file:
+            file.write(json.dumps(lease).encode())
+    except FileExistsError:
         raise InputError(f"{url}: another run is writing here") from None
+    _held[url], done = str(lease["run"]), threading.Event()
+
+    def beat() -> None:
+        while not done.wait(BEAT_SECONDS):
+            with contextlib.suppress(Exception):  # the store may be away for a while
+                confirm(url)
+                write_json(f"{url}/{LEASE}", lease | {"beat": time.time()})
+
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield
+    finally:
+        done.set()
+        heart.join()
+        with contextlib.suppress(Exception):
+            confirm(url)
+            remove(f"{url}/{LEASE}")
+        del _held[url]

@@ -1,11 +1,10 @@
 """A pipeline file, run: ingest, train, predict and the daily means."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import xarray as xr
 
@@ -13,7 +12,7 @@ from pm25grid import cluster, output, tasks
 from pm25grid.cube.inputs import open_inputs
 from pm25grid.cube.store import open_store
 from pm25grid.errors import InputError
-from pm25grid.files import absolute, remove, write_whole
+from pm25grid.files import absolute, patiently, remove, write_whole
 from pm25grid.ingest import Found
 from pm25grid.models import load_model, storage
 from pm25grid.models.base import Model
@@ -25,6 +24,8 @@ from pm25grid.summary import Summary
 
 if TYPE_CHECKING:
     from pm25grid.evaluate.validate import Validation
+
+T = TypeVar("T")
 
 
 class Pipeline:
@@ -50,7 +51,8 @@ class Pipeline:
         self.folder = absolute(folder)
         self.output = absolute(self.settings.output.replace("\\", "/"), self.folder)
         self.progress, self.summary = progress, Summary(self.output)
-        self._connect = partial(cluster.connected, scheduler, workers, processes)
+        table = self.settings.cluster.model_dump() if self.settings.cluster else None
+        self._connect = partial(cluster.connected, scheduler, workers, processes, table)
 
     @classmethod
     def load(cls, path: str | PathLike[str], **options: Any) -> Self:
@@ -64,7 +66,7 @@ class Pipeline:
 
         output.check_ours(self.output)
         with tasks.showing(self.progress):
-            self.summary = plan(self.settings, self.folder, self.output)[0]
+            self.summary = plan(self.settings, self.folder, self.output, self._given_model())
         return self.summary
 
     def fetch(self) -> str:
@@ -76,29 +78,38 @@ class Pipeline:
 
     def ingest(self) -> tuple[xr.Dataset, xr.Dataset]:
         """Write `inputs.zarr` and `stations.zarr`, and return both lazily."""
-        with self._ingested():
-            return self.inputs, open_store(f"{self.output}/stations.zarr")
+        return self._after_ingest(
+            lambda _: (self.inputs, open_store(f"{self.output}/stations.zarr"))
+        )
 
     def train(self) -> Model:
         """Fit the model afresh and store it in `model/`."""
-        with self._ingested() as found:
-            return self._train(found)
+        if self.settings.model.path:
+            raise InputError("[model] has a `path`, so there is nothing to train")
+        return self._after_ingest(self._train)
 
     def predict(self) -> xr.Dataset:
         """Write the cubes with the stored model, and return the finest in time, lazily."""
-        storage.header(f"{self.output}/model")
-        with self._ingested() as found:
-            if reason := self._outdated(found):
+        if not (given := self._given_model()):
+            storage.header(f"{self.output}/model")
+
+        def work(found: Found) -> xr.Dataset:
+            if not given and (reason := self._outdated(found)):
                 raise InputError(f"{self.output}/model: {reason}; `pm25grid train` makes a new one")
-            return self._predict(load_model(f"{self.output}/model"))
+            return self._predict(given or load_model(f"{self.output}/model"))
+
+        return self._after_ingest(work)
 
     def run(self) -> xr.Dataset:
         """All steps. A stored model is kept unless its settings or sources have changed."""
-        with self._ingested() as found:
-            stale = self._outdated(found)
-            return self._predict(
-                self._train(found) if stale else load_model(f"{self.output}/model")
-            )
+        given = self._given_model()
+
+        def work(found: Found) -> xr.Dataset:
+            if not given and self._outdated(found):
+                return self._predict(self._train(found))
+            return self._predict(given or load_model(f"{self.output}/model"))
+
+        return self._after_ingest(work)
 
     def validate(self, scheme: str | None = None, **options: Any) -> "Validation":
         """Score the model on held-out readings, into `validation/`. Options override [validation]."""
@@ -109,18 +120,21 @@ class Pipeline:
             settings.validation.model_dump() | options | ({"scheme": scheme} if scheme else {})
         )
         options = checked(options, "validate", ValidationSettings).model_dump()
-        with self._ingested():
+        given = self._given_model()
+        model = type(given)(**given.settings) if given else settings.model.build()
+
+        def work(_: Found) -> "Validation":
             stations, hours = self.stations, (settings.training or settings).period.hours
             inside = settings.grid.distance(stations["lon"].values, stations["lat"].values) == 0
             names, near = (
                 [str(n) for n in self.inputs.data_vars],
                 near_area(stations, settings.grid),
             )
-            result = validate(
-                settings.model.build(), stations, names, hours, near, inside, **options
-            )
+            result = validate(model, stations, names, hours, near, inside, **options)
             result.write(f"{self.output}/validation")
             return result
+
+        return self._after_ingest(work)
 
     @property
     def inputs(self) -> xr.Dataset:
@@ -137,27 +151,34 @@ class Pipeline:
             "Conventions": "CF-1.11",
             "title": self.settings.title or "PM2.5 at 1 km",
             "pm25grid_settings": self.settings.model_dump_json(
-                exclude={"output"}, exclude_none=True
+                exclude={"output", "cluster"}, exclude_none=True
             ),
         }
 
-    @contextmanager
-    def _ingested(self) -> Iterator[Found]:
-        """Check everything that can be checked, and only then write."""
+    def _given_model(self) -> Model | None:
+        path = self.settings.model.path
+        return load_model(absolute(path, self.folder)) if path else None
+
+    def _after_ingest(self, work: Callable[[Found], T]) -> T:
+        """Check everything that can be checked, then ingest, and then do the work."""
         self.summary = Summary(self.output)
         output.check_ours(self.output)
         found = Found.of(self.settings, self.folder)
         with tasks.showing(self.progress), self._connect():
-            readings = found.read()
+            readings = patiently(found.read)
             with output.claimed(self.output):
-                attrs = self._attrs
-                if "aod_himawari" in found.covariates:
-                    attrs["aod_downscaling"] = self._downscale(found)
-                made = found.write(self.output, readings, attrs)
-                self.summary.read(found, readings)
-                self.summary.ingested(found, self.stations, made)
+                patiently(partial(self._ingest, found, readings))
                 del readings
-                yield found
+                return patiently(partial(work, found))
+
+    def _ingest(self, found: Found, readings: xr.Dataset) -> None:
+        attrs = self._attrs
+        if "aod_himawari" in found.covariates:
+            attrs["aod_downscaling"] = self._downscale(found)
+        made, stations = found.write(self.output, readings, attrs), self.stations
+        self.summary.clear()
+        self.summary.read(found, readings)
+        self.summary.ingested(found, stations, made)
 
     def _downscale(self, found: Found) -> str:
         """Train the downscaler if it is needed, and say how Himawari's AOD comes to 1 km."""
@@ -192,9 +213,9 @@ class Pipeline:
     def _train(self, found: Found) -> Model:
         model = self.settings.model.build()
         model.device, model.checkpoints = self.settings.device, f"{self.output}/.staging/training"
-        model.fit(self.inputs, self.stations).save(
-            f"{self.output}/model", recipe=self._recipe(found)
-        )
+        model.fit(self.inputs, self.stations)
+        output.confirm(self.output)
+        model.save(f"{self.output}/model", recipe=self._recipe(found))
         remove(model.checkpoints)
         self.summary.model(model, trained=True)
         return model

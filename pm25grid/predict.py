@@ -50,7 +50,7 @@ def _recipes(
     held = {
         n: digests(url, n) for n in sorted(listing(url)) if n.split(NATIVE)[0] in model.covariates_
     }
-    recipes = []
+    recipes, area = [], digest(Grid.of(inputs), digests(url, "inside"))
     for index, (day, network) in enumerate(
         zip(days, (n for batch in batches for n in batch), strict=True)
     ):
@@ -67,7 +67,7 @@ def _recipes(
                     )
                 )
             used.append([parts.get(key) for key in keys])
-        recipes.append(digest(model.id_, Grid.of(inputs), day, network, used))
+        recipes.append(digest(model.id_, area, day, network, used))
     return recipes
 
 
@@ -88,6 +88,7 @@ def write_cubes(
     """Bring the cubes up to date, and return how many days of each had to be made."""
     grid, days = Grid.of(inputs), np.unique(day_of(inputs["time"].values))
     recipes = _recipes(output, model, inputs, stations, days)
+    inside = inputs["inside"].values if "inside" in inputs.coords else None
     attrs = attrs | {
         "model": model.kind,
         "model_id": model.id_,
@@ -108,7 +109,7 @@ def write_cubes(
             n: Array(chunks, VARIABLES[n], daily.ATTRS.get(n) if mean else None) for n in names
         }
         parts = [
-            Part(names, i, recipe, partial(make, slice(24 * i, 24 * i + 24)))
+            Part(names, i, recipe, partial(make, slice(24 * i, 24 * i + 24)), inside)
             for i, recipe in enumerate(recipes)
         ]
         return update(f"{output}/{name}", frame.assign_attrs(attrs), arrays, parts)

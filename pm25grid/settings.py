@@ -4,7 +4,7 @@ import inspect
 import re
 import tomllib
 import typing
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -35,6 +35,7 @@ RESERVED |= {
     "flat",
     "far",
     "blend",
+    "inside",
     "carried",
 }
 RESERVED |= {"month", "day", "hour", "bounds", "time_bounds"}
@@ -45,6 +46,8 @@ def _lower(value: Any) -> Any:
 
 
 def _day(value: Any) -> Any:
+    if _lower(value) == "yesterday":
+        return datetime.now(zone_of("+08:00")).date() - timedelta(1)
     if isinstance(value, str | int):
         spelled = r"(\d{4})(?:[-/.年](\d\d?)[-/.月](\d\d?)日?|(\d\d)(\d\d))"
         if not (parts := re.fullmatch(spelled, str(value).strip())):
@@ -61,8 +64,16 @@ def _moment(value: Any) -> Any:
     return _day(value)
 
 
+def _text(value: Any) -> Any:
+    """Settings are stored with the cubes, so they must hold no secret."""
+    if isinstance(value, str) and re.search(r"://[^/]*:[^/]*@|://.*\?.*=", value):
+        raise ValueError("a URL must not hold credentials; give them in the environment")
+    return str(value) if isinstance(value, Path) else value
+
+
 def _listed(value: Any) -> Any:
-    return [str(value)] if isinstance(value, str | Path) else value
+    values = [value] if isinstance(value, str | Path) else value
+    return list(map(_text, values)) if isinstance(values, list | tuple) else values
 
 
 Lower = BeforeValidator(_lower)
@@ -153,6 +164,7 @@ class SourceFiles(Section):
 class ModelSettings(Section):
     kind: Annotated[str, Lower] = "stattenrf"
     preset: Annotated[Literal["paper"] | None, Lower] = None
+    path: Annotated[str | None, BeforeValidator(_text)] = None
     seed: int | None = Field(None, ge=0)
     trees: int | None = Field(None, ge=1, le=2000)
     rows: int | None = Field(None, ge=100, le=5_000_000)
@@ -165,18 +177,28 @@ class ModelSettings(Section):
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"kind"}, exclude_none=True)
+        return self.model_dump(exclude={"kind", "path"}, exclude_none=True)
 
     def build(self) -> Any:
         return model_class(self.kind)(**self.options)
 
     @checks_all(mode="after")
     def _fits_the_kind(self) -> Self:
+        if self.path and self.model_fields_set != {"path"}:
+            raise ValueError("`path` names a trained model, so no other key can stand beside it")
         if self.kind not in KINDS:
             raise ValueError(f"unknown kind '{self.kind}'; {suggest(self.kind, KINDS)}")
         if odd := self.options.keys() - inspect.signature(model_class(self.kind)).parameters:
             raise ValueError(f"the kind '{self.kind}' has no setting '{min(odd)}'")
         return self
+
+
+class Cluster(BaseModel):
+    """Further keys go to dask-jobqueue or Dask Gateway as they are."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+    kind: Annotated[Literal["slurm", "pbs", "gateway"], Lower]
+    workers: int = Field(ge=1, le=10_000)
 
 
 class ValidationSettings(Section):
@@ -191,9 +213,9 @@ class ValidationSettings(Section):
 
 class Settings(Span):
     region: tuple[float, float, float, float]
-    output: Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)] = Field(
-        min_length=1
-    )
+    output: Annotated[str, BeforeValidator(_text)] = Field(min_length=1)
+    boundary: Annotated[str | None, BeforeValidator(_text)] = None
+    cluster: Cluster | None = None
     title: str | None = None
     store_inputs: Annotated[Literal["cubes", "native"], Lower] = "cubes"
     downscale: bool = True

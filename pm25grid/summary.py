@@ -37,6 +37,18 @@ def spans(hours: np.ndarray) -> str:
     return some([" to ".join(pair) for pair in ends]) + " UTC"
 
 
+def _a_cell(daily: xr.Dataset) -> dict[str, int]:
+    """One inside the boundary."""
+    basis = daily["basis"][0].values
+    return dict(
+        zip(
+            ("lat", "lon"),
+            map(int, np.unravel_index((basis > 0).argmax(), basis.shape)),
+            strict=True,
+        )
+    )
+
+
 class Summary:
     """Lines under headings; `str` lays them out."""
 
@@ -56,6 +68,13 @@ class Summary:
         return "\n".join([*rows, f"{'Time':<8} {self.seconds:,.0f} s"])
 
     __repr__ = __str__
+
+    def clear(self) -> None:
+        for lines in self.lines.values():
+            lines.clear()
+
+    def stop_clock(self) -> None:
+        self.seconds = time.monotonic() - self._began
 
     def read(self, found: "Found", readings: xr.Dataset) -> None:
         hours = hours_of(found.settings.days())
@@ -128,11 +147,11 @@ class Summary:
             f"{' to '.join(facts['period'])}",
             f"covariates: {', '.join(model.covariates_) or 'none'}",
         ]
-        self.seconds = time.monotonic() - self._began
+        self.stop_clock()
 
     def predicted(self, made: dict[str, int]) -> None:
         daily = open_store(f"{self.output}/daily.zarr")
-        if days := int(((daily["basis"][:, 0, 0] & int(Basis.CLIMATOLOGY)) > 0).sum()):
+        if days := int(((daily["basis"].isel(_a_cell(daily)) & int(Basis.CLIMATOLOGY)) > 0).sum()):
             self.lines["Missing"].append(
                 f"any reading within {FILL_HOURS} hours on {count(days, 'day')}: these hold "
                 "station means, flagged in `basis`"
@@ -152,4 +171,4 @@ class Summary:
             self.lines["Written"].append(
                 f"{url}: {shape}, {size(fs.du(path))}{'' if parts else ', was up to date'}"
             )
-        self.seconds = time.monotonic() - self._began
+        self.stop_clock()

@@ -110,6 +110,7 @@ PRODUCTS = {
     "station_distance": Variable("distance to the nearest reporting station", "km", 0, 6553.4, 0.1),
     "filled_hours": Variable("hours that rest on stand-ins for silent stations", dtype="uint8"),
 }
+INSIDE = Variable("whether the cell is inside the boundary", dtype="uint8")
 WEIGHTS = tuple(f"{name}_weight" for name, variable in COVARIATES.items() if variable.patchy)
 VARIABLES = COVARIATES | PRODUCTS
 

@@ -97,7 +97,9 @@ class Job:
         return xr.open_zarr(self.folder / output / f"{name}.zarr").load()
 
     def snapshot(self):
-        return {p: p.read_bytes() for p in self.out.rglob("*") if p.is_file() and p.name != ".lock"}
+        return {
+            p: p.read_bytes() for p in self.out.rglob("*") if p.is_file() and p.name != ".lease"
+        }
 
 
 @pytest.fixture

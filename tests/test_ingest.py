@@ -144,6 +144,7 @@ def test_plan_writes_nothing_and_tells_what_is_missing(job, capsys):
         "maiac: no file matches",
         "temperature in 17 of 72 hours",
         "43,200 cell-hours",
+        "core-hours",
         "of disk",
     ):
         assert words in text

@@ -18,7 +18,7 @@ from pm25grid.grid import BLOCK, PER_DEGREE, Grid, hours_of
 from pm25grid.sources import netcdf
 from pm25grid.sources.field import TIMELESS, Field, Piece, mosaics
 from pm25grid.sources.find import File
-from pm25grid.variables import describe
+from pm25grid.variables import INSIDE, describe
 
 INGEST_BLOCK = 3 * BLOCK  # fewer, larger tasks open each source file less often
 NATIVE = "__"  # `humidity__1` is the second field of humidity, on its own grid
@@ -42,13 +42,13 @@ def _lazy(covariate: Covariate, grid: Grid, steps: np.ndarray, side: int) -> da.
     )
 
 
-def _cube(covariate: Covariate, grid: Grid, steps: np.ndarray) -> list[da.Array]:
+def _cube(covariate: Covariate, grid: Grid, steps: np.ndarray, whole: bool) -> list[da.Array]:
     quick = (
         covariate.first.valid_days is None
         and covariate.first.mesh is None
         and type(covariate) is Covariate
     )
-    cube = _lazy(covariate, grid, steps, INGEST_BLOCK if quick else BLOCK)
+    cube = _lazy(covariate, grid, steps, INGEST_BLOCK if quick and whole else BLOCK)
     return [cube[0] if covariate.first.static else cube]
 
 
@@ -79,10 +79,15 @@ def write_inputs(
     days: np.ndarray,
     attrs: dict,
     native: bool = False,
+    inside: np.ndarray | None = None,
 ) -> int:
     """Bring `inputs.zarr` up to date. A slow field gets its own time axis, `time_<name>`."""
     hours = hours_of(days)
     frame, arrays, parts = frames.hourly(grid, hours).assign_attrs(attrs), {}, []
+    area = digest(grid, inside)
+    if inside is not None:
+        arrays["inside"] = Array(frames.MAP_CHUNKS, INSIDE)
+        parts.append(Part(("inside",), None, area, lambda: [da.from_array(inside, INGEST_BLOCK)]))
     for name, covariate in covariates.items():
         first, variable = covariate.first, describe(name)
         slabs: Mapping[int | None, np.ndarray] = dict(enumerate(hours.reshape(-1, 24)))
@@ -120,8 +125,9 @@ def write_inputs(
                 Part(
                     (name,),
                     index,
-                    digest(needed.recipe, grid, steps),
-                    partial(_cube, needed, grid, steps),
+                    digest(needed.recipe, area, steps),
+                    partial(_cube, needed, grid, steps, inside is None),
+                    inside,
                 )
             )
     return update(url, frame, arrays, parts)
@@ -155,4 +161,4 @@ def open_inputs(url: str) -> xr.Dataset:
             variable.rounded, dtype=float
         )
         inputs[name] = tuple(frames.HOURLY_CHUNKS), cube, variable.attrs
-    return inputs
+    return inputs.set_coords(inputs.keys() & {"inside"})

@@ -21,7 +21,7 @@ import xarray as xr
 import zarr
 from zarr.codecs import BloscCodec
 
-from pm25grid import __version__, tasks
+from pm25grid import __version__, output, tasks
 from pm25grid.errors import InputError
 from pm25grid.files import digest, is_url, listing, read_json, remove, write_json, write_whole
 from pm25grid.variables import Variable
@@ -50,6 +50,7 @@ class Part:
     index: int | None
     recipe: str
     make: Callable[[], Sequence[da.Array]]
+    inside: np.ndarray | None = None  # (lat, lon); blocks with no such cell stay unwritten
 
     @property
     def key(self) -> str:
@@ -123,6 +124,10 @@ class _Target:
             yield "/".join(map(str, chunk))
 
     def write(self, location: Sequence[tuple[int, int]], values: np.ndarray) -> None:
+        if not is_url(self.url) and not Path(self.url).parents[1].is_dir():
+            raise InputError(
+                f"{self.url.partition('/.staging')[0]}: a worker cannot see this folder; use a shared disk or a URL"
+            )
         kind = zarr.storage.FsspecStore.from_url if is_url(self.url) else zarr.storage.LocalStore
         # With empty chunks written too, a block is finished exactly when its files exist.
         config = {"write_empty_chunks": True}
@@ -139,8 +144,14 @@ def _write(
 
 
 def _staged(url: str) -> set[str]:
+    """The chunks that a stopped run finished. Those that it had only begun are removed."""
     fs, path = fsspec.url_to_fs(f"{url}/c")
-    return {name.removeprefix(f"{path}/") for name in fs.find(path)}
+    fs.invalidate_cache()
+    names = {name.removeprefix(f"{path}/") for name in fs.find(path)}
+    for name in names:
+        if name.endswith(".partial"):
+            remove(f"{url}/c/{name}")
+    return names
 
 
 def _unwritten(part: Part, targets: list[_Target], begun: bool) -> tuple[da.Array, list[Any]]:
@@ -151,15 +162,16 @@ def _unwritten(part: Part, targets: list[_Target], begun: bool) -> tuple[da.Arra
     writes = da.map_blocks(
         _write, tasks.Sealed(targets), *arrays, chunks=meta.ndim * (1,), meta=meta
     )
-    blocks = list(np.ndindex(writes.numblocks))
-    if begun:
-        spans = [list(itertools.pairwise(np.cumsum([0, *sizes]))) for sizes in chunks]
-        present = [(target, _staged(target.url)) for target in targets]
-        blocks = [
-            block
-            for block, location in zip(blocks, itertools.product(*spans), strict=True)
-            if not all(keys.issuperset(target.keys(location)) for target, keys in present)
-        ]
+    spans = [list(itertools.pairwise(np.cumsum([0, *sizes]))) for sizes in chunks]
+    present = [(target, _staged(target.url) if begun else set()) for target in targets]
+    blocks = [
+        block
+        for block, location in zip(
+            np.ndindex(writes.numblocks), itertools.product(*spans), strict=True
+        )
+        if (part.inside is None or part.inside[slice(*location[-2]), slice(*location[-1])].any())
+        and not all(keys.issuperset(target.keys(location)) for target, keys in present)
+    ]
     return writes, blocks
 
 
@@ -168,7 +180,8 @@ def _move(source: str, target: str) -> None:
     if is_url(source):  # a copy, so that a stop in the middle loses nothing
         fs, path = fsspec.url_to_fs(source)
         names, goal = fs.find(path), fsspec.url_to_fs(target)[1]
-        fs.copy(names, [goal + name.removeprefix(path) for name in names])
+        if names:
+            fs.copy(names, [goal + name.removeprefix(path) for name in names])
     elif Path(source).exists():
         Path(target).parent.mkdir(parents=True, exist_ok=True)
         Path(source).rename(target)
@@ -180,6 +193,8 @@ def _publish(
     remove(f"{url}/zarr.json")
     names = {name for part in parts for name in part.names}
     for name in set(listing(url)) - names:
+        if "." not in name:
+            remove(f"{url}/{name}/digests.json")  # first, so that it never lists what is gone
         remove(f"{url}/{name}")
     for name in names:
         own = [part for part in parts if name in part.names]
@@ -213,6 +228,8 @@ def update(url: str, frame: xr.Dataset, arrays: Mapping[str, Array], parts: Sequ
     files = _metadata(frame.assign_attrs(pm25grid_digest=stamp), arrays)
     metadata = {name: json.loads(files[f"{name}/zarr.json"]) for name in arrays}
     begun = set(listing(stage))
+    if todo and not is_url(stage):
+        Path(stage).mkdir(parents=True, exist_ok=True)
 
     def slab(part: Part) -> tuple[da.Array, list[Any]]:
         targets = [
@@ -224,6 +241,7 @@ def update(url: str, frame: xr.Dataset, arrays: Mapping[str, Array], parts: Sequ
     tasks.stream(name, len(todo), map(slab, todo))
     root = read_json(f"{url}/zarr.json") or {}
     if todo or root.get("attributes", {}).get("pm25grid_digest") != stamp:
+        output.confirm(folder)
         _publish(url, stage, files, parts, {part.digest for part in todo})
     remove(stage)
     return len(todo)

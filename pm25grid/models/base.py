@@ -233,7 +233,7 @@ class Model:
         query = replace(self._filled(query), km=km)
         shares, pm25 = fusion.shares(self.branches_, query.covariates, query.shape), np.float32(0)
         for name, share in shares.items():
-            if (wanted := share > 0).all():
+            if (wanted := (share > 0) & (True if query.wanted is None else query.wanted)).all():
                 pm25 = pm25 + share * self.branches_[name].estimate(query)
             elif wanted.any():
                 with np.errstate(all="ignore"):  # cells that are not wanted hold anything

@@ -1,6 +1,8 @@
 """A model applied to a cube, one Dask task a block."""
 
+from dataclasses import replace
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -12,6 +14,7 @@ from pm25grid import tasks
 from pm25grid.cube import frames
 from pm25grid.errors import InputError
 from pm25grid.features.query import Query
+from pm25grid.files import is_url
 from pm25grid.grid import Grid, day_of, hours_of, step_of
 from pm25grid.models import load_model
 from pm25grid.variables import VARIABLES
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 NAMES = ("pm25", "pm25_lower", "pm25_upper", "station_distance", "basis")
 RESULT = np.dtype([(name, VARIABLES[name].dtype) for name in NAMES])
+OUTSIDE = np.array((np.nan,) * 4 + (0,), RESULT)
 
 
 def require(model: "Model", dataset: xr.Dataset, what: str) -> None:
@@ -49,6 +53,9 @@ def model_of(handle: Any) -> "Model":
 def _network(
     handle: tasks.Sealed[Any], stations: tasks.Sealed[xr.Dataset], hours: np.ndarray
 ) -> np.ndarray:
+    source = stations.content.encoding.get("source")
+    if source and not is_url(source) and not Path(source).exists():  # Zarr would read it as all NaN
+        raise InputError(f"{source}: a worker cannot see this store; use a shared disk or a URL")
     model = model_of(handle.content)
     network = model.observe(stations.content, model.step.times(hours), fill=True)
     model.prepare(network)
@@ -61,10 +68,14 @@ def _block(
     networks: np.ndarray,
     rows: np.ndarray,
     cols: np.ndarray,
+    inside: np.ndarray | None,
     *layers: np.ndarray,
 ) -> np.ndarray:
     model, network = model_of(handle.content), networks.item()
     grid = Grid(int(rows.flat[0]), int(cols.flat[0]), rows.size, cols.size)
+    out = np.full((len(network.times), grid.ny * grid.nx), OUTSIDE)
+    if inside is not None and not inside.any():
+        return out.reshape(-1, grid.ny, grid.nx)
     hours, covariates = model.step.hours(network.times), {}
     for name, values in zip(model.covariates_, layers, strict=True):
         values = values.astype(np.float32, copy=False)
@@ -75,11 +86,14 @@ def _block(
             values if values.ndim == 2 else model.step.covariate(name, values, hours, grid.lon)
         )
     query = Query.block(network, grid, covariates)
-    out = np.empty(query.shape, RESULT)
+    wanted: Any = True
+    if inside is not None and not inside.all():
+        wanted = inside.ravel() > 0
+        query = replace(query, wanted=np.broadcast_to(wanted, query.shape))
     for name, values in model.evaluate(query).items():
-        if name != "station_distance" and not np.isfinite(values).all():
+        if name != "station_distance" and not np.isfinite(values).all(where=wanted):
             raise ArithmeticError(f"{model!r} left cells without {name} in {grid.bounds}")
-        out[name] = values
+        np.copyto(out[name], values, where=wanted)
     return out.reshape(-1, grid.ny, grid.nx)
 
 
@@ -142,6 +156,9 @@ def predict(model: "Model", inputs: xr.Dataset, stations: xr.Dataset) -> xr.Data
         networks,
         da.from_array(grid.rows[None, :, None], (1, chunks["lat"], 1)),
         da.from_array(grid.cols[None, None, :], (1, 1, chunks["lon"])),
+        inputs["inside"].chunk(lat=chunks["lat"], lon=chunks["lon"]).data
+        if "inside" in inputs.coords
+        else None,
         *arrays,
         chunks=tuple(chunks.values()),
         meta=np.empty((0, 0, 0), RESULT),

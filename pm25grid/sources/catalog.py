@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pm25grid import tasks
-from pm25grid.errors import InputError, suggest
+from pm25grid.errors import InputError, is_damage, suggest
 from pm25grid.grid import HOUR
 from pm25grid.sources import era5, gpw, jaxa, merra2, modis, own, terrain
 from pm25grid.sources.field import BadFile, Field, Method, Piece, mosaics
@@ -85,9 +85,9 @@ def _scan(scan: Callable[[File], list[Piece]], files: list[File]) -> list[Piece 
             found += [piece for member in members for piece in scan(member)]
         except BadFile as error:
             found.append(error)
-        except (InputError, ImportError):
-            raise
         except Exception as error:  # each format's library has errors of its own
+            if not is_damage(error):
+                raise
             found.append(BadFile(file, error))
     return found
 
@@ -119,6 +119,7 @@ class Source:
                 )
         scan = partial(_scan, self.product.scan)
         batches = tasks.each(f"open {self.name}", scan, tasks.batched(files, 32))
+        self.damaged = []
         found = [item for batch in batches for item in batch]
         self.pieces = [item for item in found if isinstance(item, Piece)]
         for error in (item for item in found if isinstance(item, BadFile)):

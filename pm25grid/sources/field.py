@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from pm25grid.errors import InputError
+from pm25grid.errors import InputError, is_damage
 from pm25grid.grid import HOUR, hour_of
 from pm25grid.sources.find import File
 from pm25grid.variables import describe
@@ -131,6 +131,8 @@ class Mosaic(Field):
                         :, y[2], x[2]
                     ]
                 except Exception as error:  # each format's library has errors of its own
+                    if not is_damage(error):
+                        raise
                     raise BadFile(piece.file, error) from None
                 # This also removes fill values that a file does not declare, such as 9.97e36.
                 possible = (values >= max(variable.low, -1e30)) & (

@@ -2,14 +2,12 @@
 
 import glob
 import io
-import lzma
 import re
 import shutil
 import tarfile
 import tempfile
 import threading
 import zipfile
-import zlib
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,14 +18,13 @@ from typing import IO
 
 import fsspec
 
-from pm25grid.errors import InputError
+from pm25grid.errors import InputError, is_damage
 from pm25grid.files import absolute, digest, is_url
 
 Patterns = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 MOST_TABLE_BYTES = 2**31  # unpacked; a year of all China as a long table is a quarter of this
 _COPY_BYTES = 2**32  # of unzipped or downloaded copies that a process keeps on its disk
-DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 
 _copies: OrderedDict["File", tempfile.TemporaryDirectory[str]] = OrderedDict()
 _copy_sizes: dict["File", int] = {}
@@ -180,5 +177,7 @@ def tables_in(file: File) -> Iterator[tuple[str, bytes]]:
                             yield label, _unpacked(label, tar.extractfile(entry) or io.BytesIO())
             else:
                 yield str(file), _unpacked(str(file), stream)
-    except DAMAGE as error:
+    except Exception as error:  # each codec has errors of its own
+        if not is_damage(error):
+            raise
         raise InputError(f"{file}: cannot be read; it may be truncated ({error})") from None
