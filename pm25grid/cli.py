@@ -171,7 +171,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             print(
-                f"pm25grid: the disk is full; free some space, and the same command goes on from here ({error})",
+                "pm25grid: the disk is full; free some space, and the same command goes on "
+                f"from here ({error})",
                 file=sys.stderr,
             )
         elif (

@@ -21,7 +21,7 @@ _ENVIRONMENT = {
 }
 _CONFIG = {
     "distributed.nanny.pre-spawn-environ": _ENVIRONMENT,
-    "distributed.scheduler.allowed-failures": 20,  # on pre-empted machines it is not the task's fault
+    "distributed.scheduler.allowed-failures": 20,  # pre-emption is not the task's fault
 }
 _LAUNCHERS = {
     "slurm": ("dask_jobqueue", "SLURMCluster"),
@@ -70,11 +70,15 @@ def _launched(kind: str, options: Mapping[str, Any]) -> Any:
 
 def _check_workers(client: distributed.Client) -> None:
     """Another version would give other values, or fail far from the cause."""
-    probe = "__import__('importlib.util').util.find_spec('pm25grid') and __import__('pm25grid').__version__"
+    probe = (
+        "__import__('importlib.util').util.find_spec('pm25grid') and "
+        "__import__('pm25grid').__version__"
+    )
     for worker, version in client.run(eval, probe, {}).items():
         if version != __version__:
             raise InputError(
-                f"the worker {worker} has pm25grid {version or 'not installed'}, but needs {__version__}"
+                f"the worker {worker} has pm25grid {version or 'not installed'}, but needs "
+                f"{__version__}"
             )
 
 
@@ -111,5 +115,6 @@ def connected(
             yield client
         except distributed.KilledWorker as error:
             raise InputError(
-                f"workers kept dying, perhaps for lack of memory; each needs 2 GB a thread ({error.task})"
+                "workers kept dying, perhaps for lack of memory; each needs 2 GB a thread "
+                f"({error.task})"
             ) from None

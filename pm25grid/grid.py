@@ -126,7 +126,7 @@ class Period:
 
     @property
     def days(self) -> np.ndarray:
-        return np.arange(self.start, self.end + timedelta(1), dtype="M8[D]").astype("M8[ns]")
+        return np.datetime64(self.start, "ns") + np.arange((self.end - self.start).days + 1) * DAY
 
     @property
     def hours(self) -> np.ndarray:

@@ -138,7 +138,8 @@ class Found:
         if all(len(Covariate([field]).missing(hours)) == len(hours) for field in fields):
             first, last = fields[0].times[[0, -1]].astype("M8[D]")
             raise InputError(
-                f"{source.files[0]}: {source.name} runs from {first} to {last}, outside {self.settings.period}"
+                f"{source.files[0]}: {source.name} runs from {first} to {last}, outside "
+                f"{self.settings.period}"
             )
         if not reaches(fields[0], self.settings.grid):
             raise InputError(f"{source.files[0]}: {source.name} lies outside the region")

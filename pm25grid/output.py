@@ -41,7 +41,10 @@ def check_ours(url: str) -> None:
 def _machine() -> str:
     """Containers may share a host name, but not their process numbers."""
     space = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()} {psutil.boot_time():.0f} {space.readlink() if space.exists() else ''}"
+    return (
+        f"{socket.gethostname()} {psutil.boot_time():.0f} "
+        f"{space.readlink() if space.exists() else ''}"
+    )
 
 
 def _lease(url: str) -> dict[str, Any] | None:
@@ -65,7 +68,8 @@ def _wait_out(url: str) -> None:
             return
         if now != seen:
             raise InputError(
-                f"{url}: another run is writing here (process {now.get('pid')} on {now.get('machine', '?').split()[0]})"
+                f"{url}: another run is writing here (process {now.get('pid')} on "
+                f"{now.get('machine', '?').split()[0]})"
             )
     remove(f"{url}/{LEASE}")
 

@@ -112,7 +112,7 @@ class Pipeline:
         return self._after_ingest(work)
 
     def validate(self, scheme: str | None = None, **options: Any) -> "Validation":
-        """Score the model on held-out readings, into `validation/`. Options override [validation]."""
+        """Score on held-out readings, into `validation/`. Options override [validation]."""
         from pm25grid.evaluate.validate import validate
 
         settings = self.settings

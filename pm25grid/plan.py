@@ -53,10 +53,10 @@ def _sample(found: Found, readings: xr.Dataset, stored: Model | None) -> list[di
     hours = hours_of(heard[max(len(heard) // 2 - 1, 0) :][:SAMPLE_DAYS])
     lon, lat, stations = readings["lon"].values, readings["lat"].values, readings[["pm25"]]
     for name, covariate in covariates.items():
-        values = xr.DataArray(
+        table = xr.DataArray(
             covariate.during(hours).sample(hours, lon, lat), {"time": hours}, ("time", "station")
         )
-        stations[name] = values.isel(time=0, drop=True) if covariate.first.static else values
+        stations[name] = table.isel(time=0, drop=True) if covariate.first.static else table
     model, factor = (stored, 1.0) if stored else _quick_model(found, stations, hours)
 
     ny, nx = min(grid.ny, BLOCK), min(grid.nx, BLOCK)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pm25grid.models.base import Model
 
 
-def count(n: int, noun: str) -> str:
+def count(n: int | np.integer, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
@@ -85,7 +85,8 @@ class Summary:
         )
         self.lines["Read"].append(
             f"{count(known.sum(), 'reading')} of {count(known.any(axis=0).sum(), 'station')} "
-            f"({(known.any(axis=0) & near).sum():,} near the area), from {count(len(found.readings), 'file')}"
+            f"({(known.any(axis=0) & near).sum():,} near the area), from "
+            f"{count(len(found.readings), 'file')}"
         )
         self.lines["Read"].append(f"conditions: {readings.attrs['reference_conditions']}")
         flags = np.bincount(readings["flag"].values.ravel(), minlength=len(Flag))

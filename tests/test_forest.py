@@ -7,6 +7,9 @@ from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor, Ran
 from sklearn.tree import DecisionTreeRegressor
 
 from pm25grid import InputError, PackedForest
+from pm25grid.kernels.grow import grow_tree
+from pm25grid.models.packed import feature_bits
+from pm25grid.models.trees import Trees
 
 
 def table(rng, rows, width, gaps=0.0):
@@ -92,3 +95,33 @@ def test_refuses_what_it_would_get_wrong():
     ]:
         with pytest.raises(InputError, match=message):
             bad()
+
+
+@given(
+    seed=st.integers(0, 999),
+    width=st.sampled_from([1, 4]),
+    leaf=st.sampled_from([8, 25]),
+    gaps=st.sampled_from([0, 0.2]),
+)
+def test_a_grown_tree_is_scikit_learns(seed, width, leaf, gaps):
+    rng = np.random.default_rng(seed)
+    x, y = table(rng, 600, width, gaps)
+    counts, columns = rng.poisson(1, 600), np.ascontiguousarray(x.T)
+    order = np.argsort(columns, axis=1).astype("u4")
+    nodes, gains = grow_tree(columns, order, y, counts, width, leaf, feature_bits(width), rng)
+    peer = DecisionTreeRegressor(min_samples_leaf=leaf).fit(x, y, counts)
+    assert len(nodes) == peer.tree_.node_count
+    drawn = x[counts > 0]
+    np.testing.assert_allclose(
+        PackedForest.of([nodes], width).predict(drawn), peer.predict(drawn), atol=1e-3, rtol=0
+    )
+    np.testing.assert_allclose(gains / gains.sum(), peer.feature_importances_, atol=0.01)
+
+
+def test_a_grown_forest_is_as_accurate_as_scikit_learns():
+    rng = np.random.default_rng(0)
+    (x, y), (new, true) = table(rng, 3000, 4, 0.02), table(rng, 3000, 4, 0.02)
+    ours = Trees.grow("abcd", x, y, 60, rng, tries=3, leaf=2).forest
+    peer = RandomForestRegressor(60, max_features=3, min_samples_leaf=2, random_state=0).fit(x, y)
+    errors = [np.sqrt(np.mean((forest.predict(new) - true) ** 2)) for forest in (ours, peer)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.03)

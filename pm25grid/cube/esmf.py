@@ -24,7 +24,8 @@ def xesmf_weights(source: dict, target: dict, method: str, **options: Any) -> sp
         import xesmf
     except ImportError:
         raise InputError(
-            "this regridding needs xESMF, which pip cannot install: conda install -c conda-forge xesmf"
+            "this regridding needs xESMF, which pip cannot install: conda install -c "
+            "conda-forge xesmf"
         ) from None
     source, target = (
         {key: np.asfortranarray(a) for key, a in grid.items()} for grid in (source, target)
@@ -101,8 +102,8 @@ def plan(
     by_area = finer or method != "smooth"
     key = digest(mesh, lon, lat, by_area)
     with _lock:
-        _cache[key] = rows, cols, weights = _cache.pop(key, None) or _weights(
-            mesh, lon, lat, by_area
+        _cache[key] = rows, cols, weights = (
+            _cache.pop(key) if key in _cache else _weights(mesh, lon, lat, by_area)
         )
         while len(_cache) > 1 and sum(entry[2].nnz for entry in _cache.values()) > MOST_WEIGHTS:
             _cache.popitem(last=False)

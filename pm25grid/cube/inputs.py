@@ -134,7 +134,7 @@ def write_inputs(
 
 
 def open_inputs(url: str) -> xr.Dataset:
-    """The inputs on the 1 km grid. Fields stored on their own grids are regridded as they are read."""
+    """The inputs on the 1 km grid. Those stored on their own grids are regridded as read."""
     inputs = open_store(url)
     grid, hours, file = (
         Grid.of(inputs),

@@ -126,7 +126,8 @@ class _Target:
     def write(self, location: Sequence[tuple[int, int]], values: np.ndarray) -> None:
         if not is_url(self.url) and not Path(self.url).parents[1].is_dir():
             raise InputError(
-                f"{self.url.partition('/.staging')[0]}: a worker cannot see this folder; use a shared disk or a URL"
+                f"{self.url.partition('/.staging')[0]}: a worker cannot see this folder; use "
+                "a shared disk or a URL"
             )
         kind = zarr.storage.FsspecStore.from_url if is_url(self.url) else zarr.storage.LocalStore
         # With empty chunks written too, a block is finished exactly when its files exist.

@@ -74,10 +74,11 @@ def run_demo(folder: str | Path, full: bool = False, **options: Any) -> str:
     for path in paths:
         pipeline = Pipeline.load(path, **options)
         pm25 = pipeline.run()["pm25"].values
-        true = truth.coarsen(time=len(truth) // len(pm25)).mean().values  # type: ignore[attr-defined]
+        true = truth.coarsen(time=len(truth) // len(pm25)).mean().values
         lines += [
             str(pipeline.summary),
-            f"{'Check':<8} RMSE against the true field is {np.sqrt(np.mean((pm25 - true) ** 2)):.1f} µg/m³; "
+            f"{'Check':<8} RMSE against the true field is "
+            f"{np.sqrt(np.mean((pm25 - true) ** 2)):.1f} µg/m³; "
             f"the field's own spread is {true.std():.1f}\n",
         ]
         pictures.append(f"{pipeline.output}/quicklook.png")

@@ -75,7 +75,7 @@ class Scene:
         ridge = (LAT[:, None] - 38.6) * 0.7 - (LON - 115.2) + 0.25 * _noise(rng, 15)[0]
         elevation = 20 + (1200 + 250 * _noise(rng, 6)[0]) / (1 + np.exp(-4 * ridge))
         cities = _cities(rng)
-        urban = sum(strength * _blob(lon, lat, 9) for lon, lat, strength in cities)
+        urban = np.sum([strength * _blob(lon, lat, 9) for lon, lat, strength in cities], axis=0)
         turn = np.linspace(0, 3 * np.pi, n)[:, None, None]
         u = 2 * np.cos(turn) + 0.7 * _noise(rng, 60, n)
         v = 2 * np.sin(turn) + 0.7 * _noise(rng, 60, n)

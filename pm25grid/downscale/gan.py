@@ -29,13 +29,18 @@ class Generator(nn.Module):
         super().__init__()
         self.first = nn.Conv2d(2, 12, 3, padding=1)
         self.inner = nn.Sequential(
-            nn.Conv2d(12, 20, 4, STRIDE, 1), nn.LeakyReLU(0.2),
-            nn.Conv2d(20, 20, 3, padding=1), nn.LeakyReLU(0.2),
+            nn.Conv2d(12, 20, 4, STRIDE, 1),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(20, 20, 3, padding=1),
+            nn.LeakyReLU(0.2),
             nn.ConvTranspose2d(20, 12, 2, STRIDE),
-        )  # fmt: skip
+        )
         self.environment = nn.Sequential(
-            nn.Conv3d(1, 3, 3, padding=1), nn.LeakyReLU(0.2), nn.Flatten(1, 2), nn.Conv2d(3 * fields, 12, 1),
-        )  # fmt: skip
+            nn.Conv3d(1, 3, 3, padding=1),
+            nn.LeakyReLU(0.2),
+            nn.Flatten(1, 2),
+            nn.Conv2d(3 * fields, 12, 1),
+        )
         self.last = nn.Sequential(
             nn.LeakyReLU(0.2), nn.Conv2d(12, 12, 3, padding=1), nn.LeakyReLU(0.2)
         )
@@ -134,8 +139,12 @@ def train(
         torch.manual_seed(seed)
         generator = Generator(len(scales))
         critic = nn.Sequential(
-            nn.Conv2d(3, 12, 4, 2), nn.LeakyReLU(0.2), nn.Conv2d(12, 24, 4, 2), nn.LeakyReLU(0.2), nn.Conv2d(24, 1, 3)
-        )  # fmt: skip
+            nn.Conv2d(3, 12, 4, 2),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(12, 24, 4, 2),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(24, 1, 3),
+        )
         makers, judges = (
             torch.optim.Adam(net.parameters(), 3e-3, (0.5, 0.999)) for net in (generator, critic)
         )

@@ -86,7 +86,8 @@ def learn(covariates: Mapping[str, Covariate], grid: Grid, hours: np.ndarray) ->
     scores = downscaler.scores(test[:, 0], test[:, 1:])
     used = scores["network"] < MARGIN * scores["bilinear"]
     verdict = (
-        f"{'conditional GAN' if used else 'bilinear'}: on {len(unseen)} held-out days of MAIAC, RMSE was "
+        f"{'conditional GAN' if used else 'bilinear'}: on {len(unseen)} held-out days of "
+        "MAIAC, RMSE was "
         f"{scores['network']:.4f} for the GAN and {scores['bilinear']:.4f} for bilinear"
     )
     state = {"used": used, "verdict": verdict, "conditions": names, "scales": downscaler.scales}
@@ -126,7 +127,7 @@ class Downscaled(Covariate):
             return out
         if rows.shape != cols.shape:
             y, x = (_widened(cells.min(), cells.max()) for cells in (rows, cols))
-            wide = steps[lit], y[:, None], x[None]
+            wide: tuple = steps[lit], y[:, None], x[None]
             sharp = self.downscaler(super().values(*wide), _conditions(self.conditions, *wide))
             out[lit] = sharp[:, rows - y[0], cols - x[0]]
             return out

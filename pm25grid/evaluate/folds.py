@@ -33,7 +33,7 @@ def _same(stations: xr.Dataset, name: str) -> np.ndarray:
 
 
 def units(stations: xr.Dataset, by_city: bool) -> np.ndarray:
-    """A label shared by stations that are held out together. A town stands in for an unnamed city."""
+    """A label shared by stations held out together. A town stands in for an unnamed city."""
     km = _km(stations)
     together = (km <= SPOT_KM) | _same(stations, "code")
     if by_city:

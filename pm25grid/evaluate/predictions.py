@@ -36,7 +36,7 @@ def _inverse_distance(query: Query, values: np.ndarray) -> np.ndarray:
     ]
 
 
-BASELINES = {"idw": _inverse_distance, "kriging": Kriging()}
+BASELINES: dict = {"idw": _inverse_distance, "kriging": Kriging()}
 
 
 def is_cold(times: np.ndarray) -> np.ndarray:
@@ -122,7 +122,7 @@ class Study:
             model.prepare(network)
             whole_days = hourly and self.folds.scheme not in ("sample", "split")
             results: dict[str, dict[str, np.ndarray]] = {}
-            for place, station in enumerate(columns):
+            for place, station in enumerate(columns.tolist()):
                 known = ~np.isnan(observed[:, station])
                 wanted = np.flatnonzero(
                     np.repeat(known.reshape(-1, 24).any(axis=1), 24) if whole_days else known

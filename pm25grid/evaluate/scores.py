@@ -1,5 +1,6 @@
 """Scores of predictions, overall and by group, from sums that add up."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,7 +19,7 @@ LEVELS = (0, 35, 75, 150, np.inf)
 def _bands(values: pd.Series, edges: tuple[float, ...], unit: str) -> pd.Categorical:
     labels = [
         f"{a:g} to {b:g} {unit}" if b < np.inf else f"over {a:g} {unit}"
-        for a, b in zip(edges, edges[1:], strict=False)
+        for a, b in itertools.pairwise(edges)
     ]
     return pd.cut(values.to_numpy(), edges, labels=labels, include_lowest=True)
 
@@ -59,12 +60,21 @@ def _terms(rows: pd.DataFrame) -> dict[str, np.ndarray]:
     lower, upper = (rows[name].to_numpy(float) for name in ("pm25_lower", "pm25_upper"))
     over, warned = o > DAILY_LIMIT, p > DAILY_LIMIT
     return {
-        "n": np.ones(len(o)), "o": o, "p": p, "oo": o * o, "op": o * p,
-        "square": (p - o) ** 2, "absolute": np.abs(p - o),
-        "relative": np.abs(p - o) / np.where(o > 0, o, np.inf), "positive": o > 0,
-        "inside": np.where(np.isnan(lower), np.nan, (o >= lower) & (o <= upper)), "width": upper - lower,
-        "hits": over & warned, "misses": over & ~warned, "false_alarms": ~over & warned,
-    }  # fmt: skip
+        "n": np.ones(len(o)),
+        "o": o,
+        "p": p,
+        "oo": o * o,
+        "op": o * p,
+        "square": (p - o) ** 2,
+        "absolute": np.abs(p - o),
+        "relative": np.abs(p - o) / np.where(o > 0, o, np.inf),
+        "positive": o > 0,
+        "inside": np.where(np.isnan(lower), np.nan, (o >= lower) & (o <= upper)),
+        "width": upper - lower,
+        "hits": over & warned,
+        "misses": over & ~warned,
+        "false_alarms": ~over & warned,
+    }
 
 
 def _from_sums(s: pd.DataFrame, step: str) -> pd.DataFrame:

@@ -114,7 +114,8 @@ class Validation:
             ("mae", "mre", "bias", "coverage"), 1
         )
         lines = [
-            f"Held out by {about['scheme']}: {about['folds']} folds, {about['stations']:,} stations, {about['days']}",
+            f"Held out by {about['scheme']}: {about['folds']} folds, {about['stations']:,} "
+            f"stations, {about['days']}",
             *(f"  {name}: {text}" for name, text in about["models"].items()),
             f"  covariates: {', '.join(about['covariates']) or 'none'}",
             overall[columns].round(decimals).to_string(index=False, na_rep="-"),
@@ -123,7 +124,8 @@ class Validation:
             (overall["step"] == "day") & (overall["set"] == "validation")
         ].itertuples():
             lines.append(
-                f"Days above {DAILY_LIMIT}, {row.model}: {row.hits:,} hit, {row.misses:,} missed, {row.false_alarms:,} false alarms"
+                f"Days above {DAILY_LIMIT}, {row.model}: {row.hits:,} hit, {row.misses:,} "
+                f"missed, {row.false_alarms:,} false alarms"
             )
         return "\n".join(lines)
 
@@ -203,7 +205,10 @@ def validate(
         "scheme": scheme,
         "folds": split.count,
         "stations": int(rows["station"].nunique()),
-        "days": f"{len(days[::every])} days from {days[0].astype('M8[D]')} to {days[-1].astype('M8[D]')}"
+        "days": (
+            f"{len(days[::every])} days from {days[0].astype('M8[D]')} to "
+            f"{days[-1].astype('M8[D]')}"
+        )
         + f" (one in {every})" * (every > 1),
         "models": {variant.name: repr(variant.model) for variant in chosen},
         "covariates": list(covariates),

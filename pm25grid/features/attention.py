@@ -97,7 +97,7 @@ class Attention:
             query.active,
             query.hours,
             query.stations,
-            np.require(values, F, "CW"),
+            np.require(values, F, ["C", "W"]),
             terms,
             self.standardised(query.covariates, query.shape),
             np.array(self.cell_weights, F),

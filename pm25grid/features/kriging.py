@@ -101,7 +101,7 @@ class Kriging:
         sites = np.ascontiguousarray(self.stretched(network.sites.T).T)
         site_lift = self._lifted(network.covariates, len(network.codes))
         covariance = _covariance(self, sites.tobytes(), site_lift.tobytes())
-        values = np.require(values, np.float32, "CW")
+        values = np.require(values, np.float32, ["C", "W"])
         return kriging.evaluate(
             self.stretched(query.points),
             self._lifted(query.covariates, query.shape[1]),

@@ -108,7 +108,7 @@ def learn(start: Attention, rows: Mapping[str, torch.Tensor], decay: bool, seed:
             torch.nn.utils.clip_grad_norm_(free.values(), 0.5)
             optimiser.step()
             schedule.step()
-    learned = {name: value.detach().numpy() for name, value in parameters().items()}
+    learned: dict = {name: value.detach().numpy() for name, value in parameters().items()}
     return replace(start, **{k: v if v.ndim else v.item() for k, v in learned.items()})
 
 

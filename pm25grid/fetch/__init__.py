@@ -50,7 +50,8 @@ def fetch(settings: Settings, folder: str) -> str:
         except Exception as error:  # one provider's failure must not cost the others
             order.failures.append(order.plain(error))
         lines.append(
-            f"{name}: {order.fetched:,} downloaded, {order.present:,} there already, in {order.folder}"
+            f"{name}: {order.fetched:,} downloaded, {order.present:,} there already, in "
+            f"{order.folder}"
         )
         lines += [f"{name}: FAILED: {failure}" for failure in order.failures]
         failed |= bool(order.failures)

@@ -47,7 +47,8 @@ class Order:
         wanted = self.pattern.relative_to(self.folder).as_posix().removeprefix("**/")
         if not fnmatch.fnmatch(path.name, wanted):
             raise Refused(
-                f"{self.pattern} would not match files such as {path.name}; use {self.folder}/*{path.suffix}"
+                f"{self.pattern} would not match files such as {path.name}; use "
+                f"{self.folder}/*{path.suffix}"
             )
         return path
 

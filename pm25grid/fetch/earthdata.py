@@ -79,7 +79,7 @@ def fetch(
             query = query.temporal(f"{days[0]}T00:00:01", f"{days[-1]}T23:59:58")
         return query.get(100_000)
 
-    links = {}
+    links: dict[str, str] = {}
     for short_name in short_names:
         stretches: list[Any] = runs((order.hours - HOUR).astype("M8[D]")) if timed else [None]
         for days in stretches:

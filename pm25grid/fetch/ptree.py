@@ -31,7 +31,8 @@ class _Server:
             entry = None
         if not entry:
             raise Refused(
-                f"no P-Tree account; add `machine {self.host} login USER password PASSWORD` to ~/.netrc, readable only by you"
+                f"no P-Tree account; add `machine {self.host} login USER password PASSWORD` "
+                "to ~/.netrc, readable only by you"
             )
         self.user, self.password = entry[0], entry[2] or ""
         order.secrets += [self.password, self.user]

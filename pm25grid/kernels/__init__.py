@@ -1,1 +1,1 @@
-"""Compiled loops: arrays in, arrays out. All are serial and release the GIL; Dask owns the cores."""
+"""Compiled loops: arrays in, arrays out. Serial and without the GIL: Dask owns the cores."""

@@ -27,7 +27,7 @@ LEAST_FADE = 1e-12  # keeps the weights defined where all neighbours are equally
 
 @kernel
 def site_terms(environment: np.ndarray, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """e^2a (station-hour, hidden + 1) from the environment (feature, station-hour); the last is 0."""
+    """e^2a (station-hour, hidden + 1) from (feature, station-hour). The last is left at 0."""
     count, room = environment.shape[1], aligned(LANES)
     out, padded = np.zeros((count, len(bias) + 1), F), aligned(len(environment) * LANES)
     for first in range(0, count, LANES):

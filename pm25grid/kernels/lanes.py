@@ -5,6 +5,7 @@ tile's edges fall.
 """
 
 from functools import partial
+from typing import Any
 
 import numba
 import numpy as np
@@ -12,8 +13,8 @@ import numpy as np
 SIDE = 8
 LANES = SIDE * SIDE
 
-kernel = partial(numba.njit, nogil=True, cache=True, error_model="numpy")
-inlined = partial(numba.njit, forceinline=True, error_model="numpy")
+kernel: Any = partial(numba.njit, nogil=True, cache=True, error_model="numpy")
+inlined: Any = partial(numba.njit, forceinline=True, error_model="numpy")
 
 
 def grid_tiles(ny: int, nx: int, row: int = 0, col: int = 0) -> np.ndarray:

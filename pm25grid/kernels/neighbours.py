@@ -78,7 +78,7 @@ def pool(
         seen, reach = 0, 0.0
         for i in order:
             if active[hour, i]:
-                seen, reach = seen + 1, away[i]
+                seen, reach = seen + 1, float(away[i])
                 if seen == rank:
                     break
         bounds[hour, 0], bounds[hour, 1] = reach - slack, reach + slack

@@ -8,7 +8,7 @@ F = np.float32
 
 
 @inlined
-def _beside_gap(layer: np.ndarray, i: int, j: int, down: np.float32, across: np.float32) -> float:
+def _beside_gap(layer: np.ndarray, i: int, j: int, down: float, across: float) -> float:
     """A cell whose nearest source pixel is a gap stays one. Others use the corners there are."""
     if np.isnan(layer[i + (down > 0.5), j + (across > 0.5)]):
         return np.nan

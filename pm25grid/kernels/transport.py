@@ -86,7 +86,9 @@ def shifts(
             for k in range(n):
                 site, moved = np.uint64(near[k]), F(0)
                 for c in range(motions):
-                    i = np.uint64(k * LANES + whole[site, c] + HALF_WINDOW)
-                    moved += cost[c] * (own[i] + beyond[site, c] * (own[i + np.uint64(1)] - own[i]))
+                    now = np.uint64(k * LANES + whole[site, c] + HALF_WINDOW)
+                    moved += cost[c] * (
+                        own[now] + beyond[site, c] * (own[now + np.uint64(1)] - own[now])
+                    )
                 out[anchor, hour, k] = moved - own[k * LANES + REACH]
     return out

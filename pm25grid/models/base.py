@@ -169,13 +169,10 @@ class Model:
             np.where(share > 0, share * held_out[name], 0) for name, share in shares.items()
         )
         self.intervals_ = Intervals.start(training)
-        self.intervals_.prepare(network)
-        measured = training.where(np.isfinite(fused)).sample(150_000, rng)
+        measured = training.where(np.isfinite(fused)).sample(100_000, rng)
         if not measured.rows.any():
             raise InputError("too few stations report together to measure the model's errors")
-        places, evidence = measured.table(self._evidence)
-        estimate = np.maximum(np.asarray(fused)[places], 0)
-        self.intervals_.calibrate(training, places, estimate, list(evidence.T), rng)
+        self.intervals_.calibrate(measured, np.asarray(fused), self._evidence, rng)
 
     # Estimating.
 
@@ -231,14 +228,17 @@ class Model:
                 )
 
         query = replace(self._filled(query), km=km)
-        shares, pm25 = fusion.shares(self.branches_, query.covariates, query.shape), np.float32(0)
+        shares, pm25 = (
+            fusion.shares(self.branches_, query.covariates, query.shape),
+            np.zeros(query.shape, np.float32),
+        )
         for name, share in shares.items():
             if (wanted := (share > 0) & (True if query.wanted is None else query.wanted)).all():
-                pm25 = pm25 + share * self.branches_[name].estimate(query)
+                pm25 += share * self.branches_[name].estimate(query)
             elif wanted.any():
                 with np.errstate(all="ignore"):  # cells that are not wanted hold anything
                     estimate = self.branches_[name].estimate(replace(query, wanted=wanted))
-                    pm25 = pm25 + np.where(wanted, share * estimate, 0)
+                    pm25 += np.where(wanted, share * estimate, 0)
         pm25 = np.clip(pm25, 0, HIGHEST)
         lower, upper = self.intervals_.bounds(pm25, self._evidence(query))
         return {
@@ -276,7 +276,7 @@ class Model:
             setattr(model, f"{name}_", state[name])
         model.id_, model.url_ = header["id"], url
         model.intervals_ = Intervals(
-            state["drift"], Widths(state["widths"]), Widths(state["daily_widths"])
+            state["drift"], Widths(state["widths"]), Widths(state["daily_widths"]), state["local"]
         )
         model.branches_ = {name: model._branch(name) for name in state["branches"]}
         for name, branch in model.branches_.items():
@@ -299,6 +299,7 @@ class Model:
             "settings": self.settings,
             "branches": list(self.branches_),
             "drift": self.intervals_.drift,
+            "local": self.intervals_.local,
             "widths": self.intervals_.own.weights,
             "daily_widths": self.intervals_.daily.weights,
         }

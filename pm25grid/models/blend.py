@@ -25,6 +25,7 @@ from pm25grid.models.trees import Trees
 
 F = np.float32
 KRIGING = Kriging(neighbours=48, range_km=800, nugget=0.03, lift=120, stretch=1.12)
+FLAT = Kriging(neighbours=32)  # blind to height, which a coarse DEM gets wrong at short range
 THINNING = F(0.42 / 1000)  # PM2.5 falls by this share with each metre of height
 SMOOTHING = (1.5, 5.0)  # hours; far from a station, its quick changes say little
 LOG_OFFSETS = {"blh": 100, "population": 100, "precipitation": 0.1, "aod": 0.2}
@@ -107,7 +108,7 @@ class Blend(Branch):
         roots = [
             np.sqrt(series / thinning(covariates)) for series in (network.pm25, *network.smoothed)
         ]
-        channels = [*roots, network.pm25, *(even(n, covariates[n]) for n in self.covariates)]
+        channels = [*roots, *(even(n, covariates[n]) for n in self.covariates)]
         network.prepared[self.name] = (
             np.stack(channels, axis=-1),
             np.sqrt(network.series / thinning(covariates).T),
@@ -125,14 +126,14 @@ class Blend(Branch):
             "now": now,
             "recent": recent,
             "slow": slow,
-            "flat": kriged[3],
+            "flat": FLAT(query, query.network.pm25[..., None])[0],
             "carried": np.maximum(kriged[1] + kriged[-1], 0) ** 2 * thinning(query.covariates)
             - recent,
             "satt": self.attention(query, query.network.pm25[..., None], site_terms)[0],
             "far": km / (km + F(25)),
             "hour": calendar(query.times)["hour"],
         }
-        for name, around in zip(self.covariates, kriged[4:-1], strict=True):
+        for name, around in zip(self.covariates, kriged[3:-1], strict=True):
             layers[name] = query.covariates[name]
             layers[f"{name}.excess"] = np.nan_to_num(even(name, layers[name]) - around)
         return layers
@@ -191,9 +192,10 @@ class Blend(Branch):
         x = np.stack(
             [term * share for term in terms for share in (1 - layers["far"], layers["far"])], axis=1
         )
-        weights, correction = _ridge(
-            x, readings - guess, folds, first=2 * (len(terms) - len(self.covariates))
-        )
+        size = np.sqrt(guess + F(10))  # so that a few dust storms do not decide the weights
+        first = 2 * (len(terms) - len(self.covariates))
+        weights, correction = _ridge(x / size[:, None], (readings - guess) / size, folds, first)
+        correction *= size
         self.weights = weights.reshape(-1, 2)
         blend = np.maximum(guess + correction, F(0.2) * guess)
 
@@ -207,14 +209,18 @@ class Blend(Branch):
         parts, correction = [], np.zeros_like(rest)
         for fold in range(FOLDS):
             seen = (folds != fold) | (folds == folds[0]).all()
-            options = {
-                "max_features": 0.4,
-                "min_samples_leaf": LEAF,
-                "max_samples": min(int(seen.sum()), TREE_ROWS),
-            }
             count = max(len(range(fold, self.size, FOLDS)), 1)
             parts.append(
-                Trees.grow(list(features), x[seen], (rest / size)[seen], count, rng, **options)
+                Trees.grow(
+                    list(features),
+                    x[seen],
+                    (rest / size)[seen],
+                    count,
+                    rng,
+                    int(0.4 * len(features)),
+                    LEAF,
+                    TREE_ROWS,
+                )
             )
             correction[~seen] = parts[-1].forest.predict(x[~seen]) * size[~seen]
         self.trees = Trees.join(parts)

@@ -4,7 +4,7 @@ Errors are taken between square roots, where they depend least on the concentrat
 width is exp(features · weights), fitted to the 95th percentile of that side's errors.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,10 +16,10 @@ from pm25grid.features.attention import inverse_distance
 from pm25grid.features.network import Network
 from pm25grid.features.query import Query
 from pm25grid.grid import FILL_HOURS, HOUR
-from pm25grid.models.training import Training
+from pm25grid.models.training import TOWN_KM, Training, groups
 
 F = np.float32
-TAIL = 0.05
+COVERAGE = 0.9
 MOST_ROWS = 100_000
 NEIGHBOURS = 24
 HIGHEST = F(6553)
@@ -51,6 +51,7 @@ class Widths:
         errors: np.ndarray,
         free: list[np.ndarray],
         widening: list[np.ndarray],
+        tail: float,
         rng: np.random.Generator,
     ) -> Self:
         x = np.stack([np.ones_like(errors), *free, *widening]).astype(float)
@@ -64,8 +65,8 @@ class Widths:
         def loss(weights: np.ndarray, error: np.ndarray) -> tuple[float, np.ndarray]:
             """The pinball loss of log errors, rounded off. It weighs every row alike."""
             miss = (error - np.einsum("f,fn->n", weights, x)) / 0.03
-            slope = 0.5 * (1 + np.tanh(miss / 2)) - TAIL
-            value = 0.03 * (np.logaddexp(0, miss) - TAIL * miss).mean() + penalty @ weights**2 / 20
+            slope = 0.5 * (1 + np.tanh(miss / 2)) - tail
+            value = 0.03 * (np.logaddexp(0, miss) - tail * miss).mean() + penalty @ weights**2 / 20
             return value, penalty * weights / 10 - np.einsum("fn,n->f", x, slope) / len(error)
 
         sides = [np.log(np.maximum(side * errors, 0.01)) for side in (-1, 1)]
@@ -116,13 +117,17 @@ class Intervals:
     drift: np.ndarray
     own: Widths
     daily: Widths  # of the daily means of hourly values
+    local: dict[str, float]  # by station: the log of how much larger its errors are than the usual
 
     def prepare(self, network: Network) -> None:
         age = np.zeros(network.pm25.shape) if network.age is None else network.age
         drift = self.drift[np.minimum(np.ceil(age), FILL_HOURS + 1).astype(int)]
         height = network.covariates.get("elevation", np.zeros_like(drift)) / F(1000)
+        local = np.broadcast_to(
+            np.array([self.local.get(code, 0) for code in network.codes], F), drift.shape
+        )
         network.prepared["intervals"] = np.stack(
-            [np.sqrt(network.pm25), network.pm25, drift**2, height], -1
+            [np.sqrt(network.pm25), network.pm25, drift**2, height, local], -1
         )
 
     @staticmethod
@@ -131,13 +136,13 @@ class Intervals:
 
         `weaker` are shares, such as that without AOD.
         """
-        root, mean, drift, height = inverse_distance(
+        root, mean, drift, height, local = inverse_distance(
             query, query.network.prepared["intervals"], NEIGHBOURS
         )
         spread = np.log(np.maximum(mean - root * root, 0) + F(0.1))
         own_height = query.covariates.get("elevation", F(0)) / F(1000)
         climb = np.sqrt(np.minimum(np.abs(own_height - height), 2))
-        return [drift, root, spread, query.distance(), climb, *weaker]
+        return [drift, root, spread, query.distance(), climb, local, *weaker]
 
     @staticmethod
     def _features(estimate: np.ndarray, evidence: Sequence[np.ndarray]) -> tuple[list, list]:
@@ -177,23 +182,45 @@ class Intervals:
     def calibrate(
         self,
         training: Training,
-        places: tuple[np.ndarray, np.ndarray],
-        estimate: np.ndarray,
-        evidence: Sequence[np.ndarray],
+        held_out: np.ndarray,
+        evidence_of: Callable[[Query], list[np.ndarray]],
         rng: np.random.Generator,
     ) -> None:
-        """Fit both sets of widths to held-out estimates at some (time, station) places."""
-        readings = training.network.pm25[places]
-        self.own = Widths.fit(
-            np.sqrt(readings) - np.sqrt(estimate), *self._features(estimate, evidence), rng
-        )
-        width = width_of(*self.bounds(estimate, evidence))
-        known = np.isfinite(width)
+        """Fit the widths to held-out estimates (time, station) of the training rows.
+
+        A town's errors persist, so towns and not rows are the sample. As in conformal prediction,
+        the aim is therefore 90% × (1 + 1/towns).
+        """
+        network = training.network
+        towns = len(np.unique(groups(network, TOWN_KM)[training.rows.any(axis=0)]))
+        tail = max((1 - COVERAGE * (1 + 1 / towns)) / 2, 0.02)
+        for last in (False, True):  # the first pass finds where errors are large for their setting
+            self.prepare(network)
+            places, table = training.table(evidence_of)
+            estimate, evidence, readings = (
+                np.maximum(held_out[places], 0),
+                list(table.T),
+                network.pm25[places],
+            )
+            errors = np.sqrt(readings) - np.sqrt(estimate)
+            self.own = Widths.fit(errors, *self._features(estimate, evidence), tail, rng)
+            width = width_of(*self.bounds(estimate, evidence))
+            known = np.isfinite(width)
+            if not last:
+                sizes, station = (np.abs(errors) / width)[known], places[1][known]
+                ratios = (np.bincount(station, sizes / (sizes.mean() or 1)) + 30) / (
+                    np.bincount(station) + 30
+                )
+                self.local = {
+                    str(network.codes[i]): round(float(np.log(ratios[i])), 3)
+                    for i in np.unique(station)
+                }
+
         key = np.unique(
-            (training.day[places[0]] * training.rows.shape[1] + places[1])[known],
-            return_inverse=True,
+            (training.day[places[0]] * len(network.codes) + places[1])[known], return_inverse=True
         )[1]
         hours = np.bincount(key)
+        whole = hours >= min(20, int(hours.max()))
         layers = {
             "pm25": estimate,
             "station_distance": evidence[3],
@@ -201,13 +228,11 @@ class Intervals:
             "reading": readings,
         }
         day = {
-            name: (np.bincount(key, layer[known]) / hours)[hours >= min(20, hours.max(initial=0))]
-            for name, layer in layers.items()
+            name: (np.bincount(key, layer[known]) / hours)[whole] for name, layer in layers.items()
         }
-        self.daily = Widths.fit(
-            np.sqrt(day["reading"]) - np.sqrt(day["pm25"]), *self._daily_features(day), rng
-        )
+        errors = np.sqrt(day["reading"]) - np.sqrt(day["pm25"])
+        self.daily = Widths.fit(errors, *self._daily_features(day), tail, rng)
 
     @classmethod
     def start(cls, training: Training) -> Self:
-        return cls(_drift(training), Widths(np.zeros(0)), Widths(np.zeros(0)))
+        return cls(_drift(training), Widths(np.zeros(0)), Widths(np.zeros(0)), {})

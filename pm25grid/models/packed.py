@@ -12,16 +12,19 @@ from pm25grid.kernels import forest
 from pm25grid.kernels.lanes import grid_tiles, row_tiles
 
 
-def _bits(n_features: int) -> int:
+def feature_bits(n_features: int) -> int:
     return (n_features - 1).bit_length()
 
 
-def _pack(tree: Any, feature_bits: int) -> np.ndarray:
-    if tree.node_count >> (31 - feature_bits):
+def check_size(nodes: int, n_features: int) -> None:
+    if nodes >= (limit := 2 ** (31 - feature_bits(n_features))):
         raise InputError(
-            f"a tree of {tree.node_count:,} nodes on {tree.n_features:,} features is too large to "
-            f"pack: the limit is {2 ** (31 - feature_bits) - 1:,} nodes"
+            f"a tree of {nodes:,} nodes on {n_features:,} features is past the limit of {limit:,}"
         )
+
+
+def _pack(tree: Any) -> np.ndarray:
+    check_size(tree.node_count, tree.n_features)
     # Rounded down, a float32 threshold splits float32 features exactly as the float64 one does.
     threshold = tree.threshold.astype(np.float32)
     threshold = np.where(threshold > tree.threshold, np.nextafter(threshold, -np.inf), threshold)
@@ -31,7 +34,7 @@ def _pack(tree: Any, feature_bits: int) -> np.ndarray:
         np.ascontiguousarray(tree.children_right),
         number.view(np.uint32),
         2 * tree.feature + tree.missing_go_to_left,
-        feature_bits,
+        feature_bits(tree.n_features),
     )
 
 
@@ -45,7 +48,7 @@ class PackedForest:
     nodes: np.ndarray
     roots: np.ndarray
     n_features: int
-    feature_names: tuple[str, ...] | None = None
+    feature_names: tuple[str, ...] = ()
 
     @classmethod
     def from_sklearn(cls, regressor: Any) -> Self:
@@ -59,15 +62,15 @@ class PackedForest:
             raise InputError(f"cannot pack a {type(regressor).__name__}, only a {names}")
         if getattr(regressor, "n_outputs_", None) != 1:
             raise InputError("the regressor must be fitted, and on a single target")
-        width, names_in = regressor.n_features_in_, getattr(regressor, "feature_names_in_", None)
-        trees = [
-            _pack(member.tree_, _bits(width))
-            for member in getattr(regressor, "estimators_", [regressor])
-        ]
-        roots = np.cumsum([0, *map(len, trees[:-1])])
-        return cls(
-            np.concatenate(trees), roots, width, None if names_in is None else tuple(names_in)
+        trees = [_pack(member.tree_) for member in getattr(regressor, "estimators_", [regressor])]
+        return cls.of(
+            trees, regressor.n_features_in_, tuple(getattr(regressor, "feature_names_in_", ()))
         )
+
+    @classmethod
+    def of(cls, trees: Sequence[np.ndarray], n_features: int, names: tuple[str, ...] = ()) -> Self:
+        """From each tree's packed nodes."""
+        return cls(np.concatenate(trees), np.cumsum([0, *map(len, trees[:-1])]), n_features, names)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -112,5 +115,5 @@ class PackedForest:
         views = [np.asarray(array).view() for array in (features, tiles, self.nodes, self.roots)]
         for view in views:
             view.flags.writeable = False
-        forest.predict(*views, _bits(self.n_features), out)
+        forest.predict(*views, feature_bits(self.n_features), out)
         return out

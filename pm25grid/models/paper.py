@@ -72,8 +72,8 @@ class Forest(Branch):
             training.network.pm25[places][usable],
             self.size,
             rng,
-            max_features=min(13, len(names)),
-            min_samples_leaf=self.leaf,
+            tries=13,
+            leaf=self.leaf,
         )
 
     def prepare(self, network: Network) -> None:

@@ -26,7 +26,8 @@ def apply_net(
     state: Mapping[str, np.ndarray], features: np.ndarray, tiles: np.ndarray
 ) -> np.ndarray:
     """A trained network on unscaled (feature, row) values. A gap counts as the training mean."""
-    weights, biases, inputs = [], [], len(features)
+    weights: list[np.ndarray] = []
+    biases, inputs = [], len(features)
     while (layer := f"dense.{len(weights)}") + ".bias" in state:
         weight, spare = state[f"{layer}.weight"], -len(state[f"{layer}.bias"]) % capsules.UNITS
         weights.append(np.pad(weight, ((0, spare), (0, inputs - weight.shape[1]))))

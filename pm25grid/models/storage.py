@@ -20,7 +20,7 @@ def identity(state: Mapping[str, Any]) -> str:
 
 
 def write(url: str, state: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
-    """Arrays carry the model's id in their names, so the old model stands until the JSON changes."""
+    """Arrays are named by the model's id, so the old model stands until the JSON changes."""
     old = listing(url)
     if (
         old

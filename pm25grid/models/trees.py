@@ -1,4 +1,4 @@
-"""A forest as part of a branch: grown by scikit-learn a few trees a task, and packed at once."""
+"""A forest as part of a branch: grown a few trees a task, and applied to queries."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,19 +9,26 @@ import numpy as np
 
 from pm25grid import tasks
 from pm25grid.features.query import Query
-from pm25grid.models.packed import PackedForest
+from pm25grid.kernels.grow import grow_tree
+from pm25grid.models.packed import PackedForest, check_size, feature_bits
 
-TREES_A_TASK = 5  # scikit-learn needs nine times the packed size
+TREES_A_TASK = 10
 
 
 def _grow(
-    x: np.ndarray, y: np.ndarray, options: dict[str, Any], batch: tuple[int, int]
+    x: np.ndarray, y: np.ndarray, tries: int, leaf: int, draws: int, batch: tuple[int, int]
 ) -> tuple[PackedForest, np.ndarray]:
-    from sklearn.ensemble import RandomForestRegressor
-
-    trees, seed = batch
-    regressor = RandomForestRegressor(trees, random_state=seed, **options).fit(x, y)
-    return PackedForest.from_sklearn(regressor), regressor.feature_importances_
+    rng, order = (
+        np.random.default_rng(batch[1]),
+        np.argsort(x, axis=1, kind="stable").astype(np.uint32),
+    )
+    trees, shares = [], np.zeros(len(x))
+    for _ in range(batch[0]):
+        counts = np.bincount(rng.integers(len(y), size=draws), minlength=len(y))
+        nodes, gains = grow_tree(x, order, y, counts, tries, leaf, feature_bits(len(x)), rng)
+        trees.append(nodes)
+        shares += gains / (gains.sum() or 1) / batch[0]
+    return PackedForest.of(trees, len(x)), shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +44,26 @@ class Trees:
         y: np.ndarray,
         trees: int,
         rng: np.random.Generator,
-        **options: Any,
+        tries: int,
+        leaf: int,
+        most_draws: float = np.inf,
     ) -> Self:
-        """The result does not depend on the number of workers."""
+        """A random forest on x (row, feature), the same on any number of workers.
+
+        A tree draws as many rows as there are, or `most_draws`. A split chooses among `tries`
+        features, and leaves `leaf` rows or more on each side.
+        """
+        draws = int(min(len(y), most_draws))
+        check_size(2 * draws, len(names))
+        work = partial(
+            _grow, np.ascontiguousarray(x.T, np.float32), y.astype(float), tries, leaf, draws
+        )
         batches = [
             (len(batch), int(rng.integers(2**32)))
             for batch in tasks.batched(range(trees), TREES_A_TASK)
         ]
         label = "grow trees" if trees > 100 else None
-        grown = tasks.each(label, partial(_grow, x, y, options), batches)
+        grown = tasks.each(label, work, batches)
         return cls.join(
             [cls(forest, dict(zip(names, shares, strict=True))) for forest, shares in grown]
         )

@@ -62,7 +62,7 @@ def _rows(table: Table) -> pd.DataFrame:
 
 def read(files: Sequence[File]) -> xr.Dataset:
     """`aod` (time, site) at 550 nm, with each site's `lon` and `lat`."""
-    frames = []
+    frames: list[pd.DataFrame] = []
     for label, content in (item for file in files for item in tables_in(file)):
         if not (
             tables := Table.read(

@@ -61,7 +61,8 @@ def product(
     if variable is None:
         if name not in PRODUCTS:
             raise InputError(
-                f"unknown source '{name}'; {suggest(name, [*PRODUCTS, AERONET])} (a file of your own also "
+                f"unknown source '{name}'; {suggest(name, [*PRODUCTS, AERONET])} (a file of "
+                "your own also "
                 "needs `variable`)"
             )
         if method or valid_days is not None or level is not None:

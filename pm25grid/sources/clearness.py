@@ -28,7 +28,7 @@ class Clearness(Field):
     def read(self, times: np.ndarray, rows: slice, cols: slice) -> np.ndarray:
         r, hours = self.reach, self._around(times)
         wide = [slice(max(s.start - r, 0), s.stop + r) for s in (rows, cols)]
-        inner = (
+        inner: tuple = (
             ...,
             *(
                 slice(s.start - w.start, s.stop - w.start)

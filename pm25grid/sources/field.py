@@ -238,7 +238,7 @@ def _lattice(pieces: Sequence[Piece], axis: str) -> tuple[np.ndarray, list[range
     values = values[np.diff(values, prepend=-np.inf) > 0.02 * least]  # float32 and float64 copies
     for i in np.flatnonzero(np.diff(values) > 1.5 * step)[::-1]:
         count = round((values[i + 1] - values[i]) / step)
-        values = np.insert(values, i + 1, np.linspace(*values[i : i + 2], count + 1)[1:-1])
+        values = np.insert(values, i + 1, np.linspace(values[i], values[i + 1], count + 1)[1:-1])
     ranges = {}
     for key, own in distinct.items():
         at = np.searchsorted(values, own - 0.03 * least)

@@ -39,7 +39,7 @@ _NO_PREDICTOR = re.compile(
 
 
 def read_matched(file: Patterns, predictors: Sequence[str] = ()) -> xr.Dataset:
-    """The table in the form of `stations.zarr`, by day. By default, numeric columns are predictors."""
+    """The table as daily `stations.zarr`. By default, numeric columns are predictors."""
     label, content = next(tables_in(find(file)[0]))
     required = set(_COLUMNS) - {"city"}
     if not (

@@ -60,7 +60,8 @@ def _axes(file: File, hdf: Any, layer: str) -> tuple[np.ndarray, np.ndarray]:
     if layer not in hdf.datasets():
         raise InputError(f"{file}: has no layer '{layer}'")
     ny, nx = hdf.datasets()[layer][1][-2:]
-    grid = rf"XDim={nx}\s+YDim={ny}\s+UpperLeftPointMtrs=\((.*?),(.*?)\)\s+LowerRightMtrs=\((.*?),(.*?)\)"
+    point = r"\((.*?),(.*?)\)"
+    grid = rf"XDim={nx}\s+YDim={ny}\s+UpperLeftPointMtrs={point}\s+LowerRightMtrs={point}"
     if not (corners := re.search(grid, hdf.attributes().get("StructMetadata.0", ""))):
         raise InputError(f"{file}: its StructMetadata.0 does not place '{layer}'")
     west, north, east, south = map(float, corners.groups())

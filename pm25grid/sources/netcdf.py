@@ -137,13 +137,14 @@ def piece(
         times, time_dim = times_of(file, dataset)
         if time_dim and time_dim not in data.dims:
             times, time_dim = TIMELESS, None
-    levels = {}
+    levels: dict[str, int] = {}
     for dim, size in data.sizes.items():
         if size > 1 and dim not in (time_dim, y_dim, x_dim, "expver"):
             choices = list(dataset[dim].values)
             if levels or level not in choices:
                 raise InputError(
-                    f"{file}: '{variable}' has {size} steps of '{dim}'; choose one as `level`, such as {choices[0]}"
+                    f"{file}: '{variable}' has {size} steps of '{dim}'; choose one as "
+                    f"`level`, such as {choices[0]}"
                 )
             levels[str(dim)] = choices.index(level)
     read = reader(file, decode or plain(variable), (time_dim, y_dim, x_dim), levels)

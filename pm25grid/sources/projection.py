@@ -13,7 +13,8 @@ def _transformer(crs: str) -> pyproj.Transformer:
 
 
 def from_degrees(crs: str, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return _transformer(crs).transform(*(a.copy() for a in np.broadcast_arrays(lon, lat)))
+    lon, lat = np.broadcast_arrays(lon, lat)
+    return _transformer(crs).transform(lon.copy(), lat.copy())
 
 
 def to_degrees(crs: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

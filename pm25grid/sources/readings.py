@@ -92,11 +92,11 @@ def _wide(table: Table) -> Sheet:
                 raise table.misshapen(number, len(cells))
             if wanted[kind]:
                 rows[number] = [*cells, ""][:width] if len(cells) != width else cells
-    cells = np.array(list(rows.values()), object).reshape(-1, width)
+    texts = np.array(list(rows.values()), object).reshape(-1, width)
     date, hour = (
-        pd.Series(cells[:, places[name]], list(rows), object) for name in ("date", "hour")
+        pd.Series(texts[:, places[name]], list(rows), object) for name in ("date", "hour")
     )
-    values = pd.Series(cells[:, columns].ravel(), np.repeat(list(rows), len(columns)), object)
+    values = pd.Series(texts[:, columns].ravel(), np.repeat(list(rows), len(columns)), object)
     return Sheet(
         _stamps(table.label, date)[0] + _hours(table.label, hour) - UTC_OFFSET,
         [table.header[i].upper() for i in columns],
