@@ -14,4 +14,7 @@ def timed(function, repeats=1):
 
 
 def report(case, peer, theirs, ours, note=""):
-    print(f"{case:<46} {theirs / ours:6.1f}x  {peer} {theirs:.3g} s, pm25grid {ours:.3g} s  {note}", flush=True)
+    print(
+        f"{case:<46} {theirs / ours:6.1f}x  {peer} {theirs:.3g} s, pm25grid {ours:.3g} s  {note}",
+        flush=True,
+    )

@@ -10,10 +10,10 @@ import tempfile
 
 import dask
 import numpy as np
+from common import report, timed
 from scipy import ndimage
 from sklearn.ensemble import RandomForestRegressor
 
-from common import report, timed
 from pm25grid import PackedForest
 from pm25grid.models.trees import Trees
 
@@ -50,7 +50,10 @@ def static_fields(rng):
 
 def hour(rng, static, rows, cols, roughness=1):
     """All features at some cells, in one random hour."""
-    hourly = [field(rng, km, roughness * rough, rows, cols) + rng.normal() for km, rough in HOURLY.values()]
+    hourly = [
+        field(rng, km, roughness * rough, rows, cols) + rng.normal()
+        for km, rough in HOURLY.values()
+    ]
     calendar = [np.full(rows.shape, rng.integers(1, top)) for top in (13, 32, 10)]
     return np.stack([*hourly, *static[:, rows, cols], *calendar]).astype(np.float32)
 
@@ -99,7 +102,11 @@ def compiled(peer):
 
 
 # The package, and the trees that it can convert or compile in a few minutes.
-ENGINES = {"oneDAL": (onedal, "daal4py", 50), "ONNX Runtime": (onnx, "skl2onnx", 20), "TL2cgen": (compiled, "tl2cgen", 2)}
+ENGINES = {
+    "oneDAL": (onedal, "daal4py", 50),
+    "ONNX Runtime": (onnx, "skl2onnx", 20),
+    "TL2cgen": (compiled, "tl2cgen", 2),
+}
 
 
 def compare(case, peer, features, name="scikit-learn", predict=None):
@@ -120,17 +127,27 @@ def fitting(rng, static, x, y):
         ours, fast = timed(lambda: Trees.grow(range(15), x, y, 10, rng, 13, 2).forest)
     slow = timed(lambda: peer.fit(x, y))[1]
     errors = [np.sqrt(np.mean((forest.predict(new) - true) ** 2)) for forest in (peer, ours)]
-    report("forest fitting", "scikit-learn", slow, fast, "held-out RMSE {:.1f} and {:.1f}".format(*errors))
+    report(
+        "forest fitting",
+        "scikit-learn",
+        slow,
+        fast,
+        "held-out RMSE {:.1f} and {:.1f}".format(*errors),
+    )
 
 
 def run(args):
     rng = np.random.default_rng(args.seed)
     static = static_fields(rng)
     x, y = training_table(rng, static)
-    peer = RandomForestRegressor(args.trees, max_features=13, min_samples_leaf=2, n_jobs=-1, random_state=args.seed)
+    peer = RandomForestRegressor(
+        args.trees, max_features=13, min_samples_leaf=2, n_jobs=-1, random_state=args.seed
+    )
     peer.fit(x, y).set_params(n_jobs=1)
     for shape in (SHAPE, (101, 67)):
-        compare(f"forest, grid {shape[0]} × {shape[1]}", peer, hour(rng, static, *np.indices(shape)))
+        compare(
+            f"forest, grid {shape[0]} × {shape[1]}", peer, hour(rng, static, *np.indices(shape))
+        )
     cells = np.indices((256, 256))
     compare("forest, rough fields", peer, hour(rng, static, *cells, roughness=4))
     cloudy = hour(rng, static, *cells)
@@ -140,7 +157,9 @@ def run(args):
     for name, (convert, package, trees) in ENGINES.items():
         if importlib.util.find_spec(package):
             fewer = first_trees(peer, min(trees, args.trees))
-            compare("forest, grid", fewer, hour(rng, static, *np.indices(SHAPE)), name, convert(fewer))
+            compare(
+                "forest, grid", fewer, hour(rng, static, *np.indices(SHAPE)), name, convert(fewer)
+            )
         else:
             print(f"{name} is not installed")
     fitting(rng, static, x, y)

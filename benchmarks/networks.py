@@ -26,10 +26,23 @@ def attention_in_torch(attention, query):
     out = []
     for hour, active in enumerate(query.active):
         km, near = KDTree(network.sites[active]).query(query.points.T, attention.neighbours + 1)
-        site, cell = (torch.tensor(np.stack([c[n][hour] for n in NAMES], -1)) for c in (network.covariates, query.covariates))
-        km, near, pm25 = torch.tensor(km).float(), torch.tensor(np.flatnonzero(active)[near]), torch.tensor(network.pm25[hour])
+        site, cell = (
+            torch.tensor(np.stack([c[n][hour] for n in NAMES], -1))
+            for c in (network.covariates, query.covariates)
+        )
+        km, near, pm25 = (
+            torch.tensor(km).float(),
+            torch.tensor(np.flatnonzero(active)[near]),
+            torch.tensor(network.pm25[hour]),
+        )
         for rows in torch.arange(len(km)).split(4096):
-            batch = {"km": km[rows], "site": site[near[rows]], "cell": cell[rows], "pm25": pm25[near[rows]], "crowd": 0}
+            batch = {
+                "km": km[rows],
+                "site": site[near[rows]],
+                "cell": cell[rows],
+                "pm25": pm25[near[rows]],
+                "crowd": 0,
+            }
             out.append(satt(parameters, batch))
     return torch.cat(out).numpy()
 
@@ -40,15 +53,42 @@ def attention(rng, side):
 
     cities = rng.uniform([100, 22], [125, 45], (330, 2))
     lon, lat = (cities[rng.integers(330, size=1600)] + rng.normal(0, 0.06, (1600, 2))).T
-    pm25 = np.where(rng.random((24, 1600)) < 0.05, np.nan, rng.uniform(5, 300, (24, 1600))).astype("f4")
+    pm25 = np.where(rng.random((24, 1600)) < 0.05, np.nan, rng.uniform(5, 300, (24, 1600))).astype(
+        "f4"
+    )
     times = np.datetime64("2019-01-01", "ns") + np.arange(24) * HOUR
-    network = Network(times, np.arange(1600), lon, lat, pm25, np.isfinite(pm25).astype("u1"), {n: normal(24, 1600) for n in NAMES})
-    query = Query.block(network, Grid(5000, 29500, side, side), {n: normal(24, side, side) for n in NAMES})
-    model = Attention(8, NAMES, np.zeros(8, "f4"), np.ones(8, "f4"), normal(8, 8) / 3, normal(8, 8) / 3, normal(8), normal(8))
+    network = Network(
+        times,
+        np.arange(1600),
+        lon,
+        lat,
+        pm25,
+        np.isfinite(pm25).astype("u1"),
+        {n: normal(24, 1600) for n in NAMES},
+    )
+    query = Query.block(
+        network, Grid(5000, 29500, side, side), {n: normal(24, side, side) for n in NAMES}
+    )
+    model = Attention(
+        8,
+        NAMES,
+        np.zeros(8, "f4"),
+        np.ones(8, "f4"),
+        normal(8, 8) / 3,
+        normal(8, 8) / 3,
+        normal(8),
+        normal(8),
+    )
     terms = model.site_terms(network, network.covariates)  # once a day, for all blocks
     found, fast = timed(lambda: model(query, pm25[..., None], terms), 3)
     expected, slow = timed(lambda: attention_in_torch(model, query))
-    report(f"attention, 24 × {side} × {side}", "torch", slow, fast, f"median difference {np.median(np.abs(found.ravel() - expected)):.0e}")
+    report(
+        f"attention, 24 × {side} × {side}",
+        "torch",
+        slow,
+        fast,
+        f"median difference {np.median(np.abs(found.ravel() - expected)):.0e}",
+    )
 
 
 def capsnet(rng):
@@ -57,10 +97,19 @@ def capsnet(rng):
     for rows in (1000, 20_000):
         table = torch.tensor(x[:rows])
         with torch.inference_mode():
-            times = {n: timed(lambda n=n, t=table: [capsnet_forward(net, b) for b in t.split(n)], 2)[1] for n in (32, 128, 512, 4000)}
+            times = {
+                n: timed(lambda n=n, t=table: [capsnet_forward(net, b) for b in t.split(n)], 2)[1]
+                for n in (32, 128, 512, 4000)
+            }
         size = min(times, key=times.get)
         fast = timed(lambda n=rows: model.predict(x[:n]), 3)[1]
-        report(f"CapsNet inference, {rows:,} rows", "torch", times[size], fast, f"at its best batch, {size}")
+        report(
+            f"CapsNet inference, {rows:,} rows",
+            "torch",
+            times[size],
+            fast,
+            f"at its best batch, {size}",
+        )
 
     for size in (4000, 256):
         optimiser = torch.optim.Adam(net.parameters(), 1e-4)
@@ -68,11 +117,18 @@ def capsnet(rng):
         def epochs(size=size, optimiser=optimiser):
             for rows in (batch for _ in range(3) for batch in torch.randperm(len(x)).split(size)):
                 optimiser.zero_grad()
-                torch.nn.functional.mse_loss(capsnet_forward(net, torch.from_numpy(x)[rows]), torch.from_numpy(y)[rows]).backward()
+                torch.nn.functional.mse_loss(
+                    capsnet_forward(net, torch.from_numpy(x)[rows]), torch.from_numpy(y)[rows]
+                ).backward()
                 optimiser.step()
 
         ours = CapsNetRegressor(preset="paper", epochs=3, batch_size=size)
-        report(f"CapsNet training, batches of {size:,}", "torch", timed(epochs)[1], timed(lambda m=ours: m.fit(x, y))[1])
+        report(
+            f"CapsNet training, batches of {size:,}",
+            "torch",
+            timed(epochs)[1],
+            timed(lambda m=ours: m.fit(x, y))[1],
+        )
 
 
 def run(args):

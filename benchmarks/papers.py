@@ -22,38 +22,70 @@ SEEDS, EPOCHS = (0, 1, 2), 30
 
 
 def show(name, pairs):
-    r2, rmse = (np.array([score(*pair) for pair in pairs]) for score in (r2_score, root_mean_squared_error))
-    print(f"{name:<22} R² {r2.mean():.3f} ± {r2.std():.3f}  RMSE {rmse.mean():.1f} ± {rmse.std():.1f}", flush=True)
+    r2, rmse = (
+        np.array([score(*pair) for pair in pairs]) for score in (r2_score, root_mean_squared_error)
+    )
+    print(
+        f"{name:<22} R² {r2.mean():.3f} ± {r2.std():.3f}  RMSE {rmse.mean():.1f} ± "
+        f"{rmse.std():.1f}",
+        flush=True,
+    )
 
 
 def networks(stations):
     rows = stations.to_dataframe().dropna(subset="pm25").reset_index()
-    x = rows[["lon", "lat", *(n for n in stations.data_vars if n != "pm25")]].assign(day=rows["time"].dt.dayofyear)
-    makers = {"forest": lambda seed: RandomForestRegressor(100, max_features=13, min_samples_leaf=2, random_state=seed)}
+    x = rows[["lon", "lat", *(n for n in stations.data_vars if n != "pm25")]].assign(
+        day=rows["time"].dt.dayofyear
+    )
+    makers = {
+        "forest": lambda seed: RandomForestRegressor(
+            100, max_features=13, min_samples_leaf=2, random_state=seed
+        )
+    }
     for structure in ("dnn", "single", "shared", "separate"):
         makers[structure] = lambda seed, s=structure: CapsNetRegressor(s, epochs=EPOCHS, seed=seed)
     for name, make in makers.items():
-        splits = [train_test_split(x, rows["pm25"], test_size=0.2, random_state=seed) for seed in SEEDS]
-        show(name, [(true, make(seed).fit(a, y).predict(b)) for seed, (a, b, y, true) in zip(SEEDS, splits, strict=True)])
+        splits = [
+            train_test_split(x, rows["pm25"], test_size=0.2, random_state=seed) for seed in SEEDS
+        ]
+        show(
+            name,
+            [
+                (true, make(seed).fit(a, y).predict(b))
+                for seed, (a, b, y, true) in zip(SEEDS, splits, strict=True)
+            ],
+        )
 
 
 def attention(stations):
     """Learned on four fifths of the sites, and scored on the others."""
     model, results = STAttenRF("paper"), {"distance term alone": [], "learned attention": []}
-    model.covariates_, model.heights_ = [n for n in stations.data_vars if n != "pm25"], np.zeros((3, 0))
-    network, sites = model.observe(stations, stations["time"].values), units(stations, by_city=False)
+    model.covariates_, model.heights_ = (
+        [n for n in stations.data_vars if n != "pm25"],
+        np.zeros((3, 0)),
+    )
+    network, sites = (
+        model.observe(stations, stations["time"].values),
+        units(stations, by_city=False),
+    )
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
         out = (rng.permutation(sites.max() + 1) % 5 == 0)[sites]
         seen = (network.basis > 0) & ~out
 
         def queries(which, seen=seen):
-            return [(s, Query.station(network, s, np.flatnonzero(network.basis[:, s])).only(seen)) for s in np.flatnonzero(which)]
+            return [
+                (s, Query.station(network, s, np.flatnonzero(network.basis[:, s])).only(seen))
+                for s in np.flatnonzero(which)
+            ]
 
         learned = learn_attention(network, seen, queries(~out), model.covariates_, 8, False, rng)
         for name, weights in zip(results, (Attention(8), learned), strict=True):
             terms = weights.site_terms(network, network.covariates)
-            pairs = [(network.pm25[q.hours, s], weights(q, network.pm25[..., None], terms)[0, :, 0]) for s, q in queries(out)]
+            pairs = [
+                (network.pm25[q.hours, s], weights(q, network.pm25[..., None], terms)[0, :, 0])
+                for s, q in queries(out)
+            ]
             results[name].append([np.concatenate(side) for side in zip(*pairs, strict=True)])
     for name, pairs in results.items():
         show(name, pairs)
@@ -68,7 +100,11 @@ def downscaler(file):
         out = (np.arange(30) % 3 == seed)[:, None]
         train, test = patches[clear & ~out], patches[clear & out]
         scores = gan.train(train, 0 * train[:, None], seed).scores(test, 0 * test[:, None])
-        print(f"{len(train)} patches to train, {len(test)} to score:", {k: round(v, 4) for k, v in scores.items()}, flush=True)
+        print(
+            f"{len(train)} patches to train, {len(test)} to score:",
+            {k: round(v, 4) for k, v in scores.items()},
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

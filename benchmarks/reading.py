@@ -1,4 +1,4 @@
-"""Ingest against xESMF and pandas, on synthetic files of the real size. Both sides get all cores."""
+"""Ingest against xESMF and pandas, on synthetic files of the real size, on all cores."""
 
 import importlib.util
 import shutil
@@ -31,25 +31,47 @@ def era5(rng, folder, days):
     import xesmf
 
     period, grid = Period(date(2019, 1, 1), date(2019, 1, days)), Grid.covering(*REGIONS["bth"])
-    coords = {"valid_time": period.hours, "latitude": np.arange(46, 32.9, -0.25), "longitude": np.arange(109, 124.1, 0.25)}
+    coords = {
+        "valid_time": period.hours,
+        "latitude": np.arange(46, 32.9, -0.25),
+        "longitude": np.arange(109, 124.1, 0.25),
+    }
     layers = {}
     for name, (_, level, spread) in FIELDS.items():
-        noise = ndimage.gaussian_filter(rng.normal(size=[len(a) for a in coords.values()]), 4, mode="wrap")
+        noise = ndimage.gaussian_filter(
+            rng.normal(size=[len(a) for a in coords.values()]), 4, mode="wrap"
+        )
         layers[name] = tuple(coords), (level + spread * noise / noise.std()).astype("f4")
     xr.Dataset(layers, coords).to_netcdf(folder / "era5.nc")
 
     def plain():
         with xr.open_dataset(folder / "era5.nc", chunks={"valid_time": 24}) as source:
-            cube = xesmf.Regridder(source, {"lon": grid.lon, "lat": grid.lat}, "bilinear")(source, output_chunks=(-1, -1))
+            cube = xesmf.Regridder(source, {"lon": grid.lon, "lat": grid.lat}, "bilinear")(
+                source, output_chunks=(-1, -1)
+            )
             codec = zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle")
-            packed = {"dtype": "uint16", "_FillValue": 65535, "chunks": (24, 256, 256), "compressors": [codec]}
-            encoding = {n: packed | {"scale_factor": s / 800, "add_offset": m - 9.0 * s} for n, (_, m, s) in FIELDS.items()}
+            packed = {
+                "dtype": "uint16",
+                "_FillValue": 65535,
+                "chunks": (24, 256, 256),
+                "compressors": [codec],
+            }
+            encoding = {
+                n: packed | {"scale_factor": s / 800, "add_offset": m - 9.0 * s}
+                for n, (_, m, s) in FIELDS.items()
+            }
             cube.to_zarr(folder / "plain.zarr", mode="w", encoding=encoding, consolidated=False)
 
     def ours():
         shutil.rmtree(folder / "out", ignore_errors=True)
         fields = Source("era5", product("era5"), find(folder / "era5.nc")).scan().fields
-        write_inputs(f"{folder}/out/inputs.zarr", {f.name: Covariate([f]) for f in fields}, grid, period.days, {})
+        write_inputs(
+            f"{folder}/out/inputs.zarr",
+            {f.name: Covariate([f]) for f in fields},
+            grid,
+            period.days,
+            {},
+        )
 
     slow = timed(plain)[1]
     with connected(processes=True):
@@ -75,7 +97,13 @@ def day_files(rng, folder, days):
         return pd.concat([table[table["type"] == "PM2.5"] for table in map(pd.read_csv, paths)])
 
     fast = timed(lambda: read_stations(paths, folder / "list.csv"), 2)[1]
-    report(f"CNEMC day files, {days} days", "pandas", timed(plain)[1], fast, "ours includes quality control")
+    report(
+        f"CNEMC day files, {days} days",
+        "pandas",
+        timed(plain)[1],
+        fast,
+        "ours includes quality control",
+    )
 
 
 def run(args):

@@ -7,7 +7,9 @@ PARTS = ("forest", "networks", "reading", "jobs")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--trees", type=int, default=500, help="of the paper's forest")
     parser.add_argument("--pipeline", help="real data for `jobs`, in place of the synthetic demo")

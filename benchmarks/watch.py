@@ -25,4 +25,7 @@ def watch(command):
 
 if __name__ == "__main__":
     seconds, client, worker = watch([sys.executable, "-m", "pm25grid", *sys.argv[1:]])
-    print(f"{seconds:.0f} s; client and scheduler {client / 1e9:.2f} GB, a worker {worker / 1e9:.2f} GB")
+    print(
+        f"{seconds:.0f} s; client and scheduler {client / 1e9:.2f} GB, a worker "
+        f"{worker / 1e9:.2f} GB"
+    )

@@ -30,11 +30,16 @@ _LAUNCHERS = {
 }
 
 
-def _local(workers: int | None, processes: bool) -> distributed.LocalCluster:
+def _local(workers: int | None, processes: bool, device: str) -> distributed.LocalCluster:
     cores = workers or dask.system.CPU_COUNT
+    count = cores if processes else 1
+    if device == "cuda":
+        from pm25grid import gpu
+
+        count = min(gpu.count(), count)
     return distributed.LocalCluster(
-        n_workers=cores if processes else 1,
-        threads_per_worker=1 if processes else cores,
+        n_workers=count,
+        threads_per_worker=cores // count,
         processes=processes,
         host="127.0.0.1",
         protocol="tcp://",
@@ -88,6 +93,7 @@ def connected(
     workers: int | None = None,
     processes: bool = False,
     table: Mapping[str, Any] | None = None,
+    device: str = "cpu",
 ) -> Iterator[distributed.Client]:
     """A client for `scheduler`, else the caller's own, else for a new `table` or local cluster.
 
@@ -108,7 +114,7 @@ def connected(
                 cluster = stack.enter_context(_launched(kind, options))
                 cluster.scale(workers or count)
             else:
-                cluster = stack.enter_context(_local(workers, processes))
+                cluster = stack.enter_context(_local(workers, processes, device))
             client = stack.enter_context(distributed.Client(cluster))
         _check_workers(client)
         try:

@@ -52,7 +52,9 @@ class Pipeline:
         self.output = absolute(self.settings.output.replace("\\", "/"), self.folder)
         self.progress, self.summary = progress, Summary(self.output)
         table = self.settings.cluster.model_dump() if self.settings.cluster else None
-        self._connect = partial(cluster.connected, scheduler, workers, processes, table)
+        self._connect = partial(
+            cluster.connected, scheduler, workers, processes, table, self.settings.device
+        )
 
     @classmethod
     def load(cls, path: str | PathLike[str], **options: Any) -> Self:
@@ -223,6 +225,7 @@ class Pipeline:
     def _predict(self, model: Model) -> xr.Dataset:
         from pm25grid.report.quicklook import quicklook
 
+        model.device = self.settings.device
         made = write_cubes(self.output, model, self.inputs, self.stations, self._attrs)
         cube = open_store(f"{self.output}/{next(iter(made))}")
         write_whole(f"{self.output}/quicklook.png", quicklook(self.output, cube, self.stations))

@@ -219,7 +219,7 @@ class Settings(Span):
     title: str | None = None
     store_inputs: Annotated[Literal["cubes", "native"], Lower] = "cubes"
     downscale: bool = True
-    device: Annotated[str, Lower, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+    device: Annotated[Literal["cpu", "cuda"], Lower] = "cpu"
     training: Span | None = None
     stations: Stations
     sources: dict[str, SourceFiles] = {}

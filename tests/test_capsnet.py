@@ -152,7 +152,7 @@ def test_the_paper_preset_on_an_odd_grid(full, kind, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="whole days"):
         loaded.predict(inputs.isel(time=slice(30)), stations)
 
-    def recorded(state, features, tiles):
+    def recorded(state, features, tiles, device):
         predicted.extend(map(tuple, features[-3:, np.unique(tiles)].T))  # day, lon, lat
         return apply_net(state, features, tiles)
 

@@ -89,6 +89,10 @@ class Attention:
     def __call__(self, query: Query, values: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """Weighted means (channel, hour, cell) of the network's (time, station, channel) values."""
         query = query.near(self.neighbours + 1)
+        if query.device != "cpu":
+            from pm25grid import gpu
+
+            return gpu.attend(self, query, values, terms)
         return attend(
             query.points,
             query.tiles,

@@ -31,18 +31,26 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def satt(p: Mapping[str, torch.Tensor], rows: Mapping[str, torch.Tensor]) -> torch.Tensor:
-    """Eq. 2 to 4 as printed, for a batch of rows. The last neighbour marks where weights fade."""
-    km = rows["km"]
-    cell_term = (rows["cell"] @ p["cell_weights"])[:, None]
-    similarity = torch.tanh(rows["site"] @ p["site_weights"] + cell_term + p["bias"]) @ p["eta"]
+def weights(
+    p: Mapping[str, torch.Tensor], terms: torch.Tensor, km: torch.Tensor, bias: torch.Tensor
+) -> torch.Tensor:
+    """Eq. 2 and 3 (row, neighbour), from the tanh's argument. Weights fade toward the last."""
     d = km.clamp(min=1)
     closeness = p["closeness"] / d
-    score = (1 - closeness) * similarity + closeness
-    score = score - p["power"] * torch.log(d + p["softening"]) - p["declustering"] * rows["crowd"]
+    score = (1 - closeness) * (torch.tanh(terms) @ p["eta"]) + closeness
+    score = score - p["power"] * torch.log(d + p["softening"]) + bias
     fade = ((1 - (km / km[:, -1:].clamp(min=1e-3)) ** 4) ** 2).clamp(min=LEAST_FADE)
-    score = torch.where(km < float(FAR), score + fade.log(), -torch.inf)
-    return (torch.softmax(score, dim=1) * rows["pm25"]).sum(dim=1)
+    return torch.softmax(torch.where(km < float(FAR), score + fade.log(), -torch.inf), dim=1)
+
+
+def satt(p: Mapping[str, torch.Tensor], rows: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    """Eq. 4, for a batch of rows."""
+    terms = (
+        rows["site"] @ p["site_weights"] + (rows["cell"] @ p["cell_weights"])[:, None] + p["bias"]
+    )
+    return (weights(p, terms, rows["km"], -p["declustering"] * rows["crowd"]) * rows["pm25"]).sum(
+        dim=1
+    )
 
 
 def gather(
@@ -76,10 +84,10 @@ def gather(
 def learn(start: Attention, rows: Mapping[str, torch.Tensor], decay: bool, seed: int) -> Attention:
     """Fit Eq. 2's parameters and, with `decay`, how weights fall with distance and crowding."""
     generator = torch.Generator().manual_seed(seed)
-    weights = torch.randn(len(start.names), HIDDEN, generator=generator) * 0.3
+    drawn = torch.randn(len(start.names), HIDDEN, generator=generator) * 0.3
     free = {
-        "site_weights": weights,
-        "cell_weights": -weights,  # starts as a function of the difference: a likeness
+        "site_weights": drawn,
+        "cell_weights": -drawn,  # starts as a function of the difference: a likeness
         "bias": torch.linspace(-1.5, 1.5, HIDDEN),
         "eta": torch.zeros(HIDDEN),
     }

@@ -29,6 +29,7 @@ class Query:
     covariates: dict[str, np.ndarray]  # (hour, cell)
     grid: Grid | None = None
     wanted: np.ndarray | None = None  # (hour, cell), if not all are; the rest may be anything
+    device: str = "cpu"
     km: np.ndarray | None = None  # what `distance` gives, where it is known already
 
     @classmethod

@@ -35,7 +35,7 @@ class Model:
     preset: str | None = None
     aod = "none"
     seed = 0
-    # Where a network trains and keeps its progress. These are no part of the model.
+    # Where it runs, and where a network keeps its training's progress. Neither is stored.
     device = "cpu"
     checkpoints: str | None = None
 

@@ -64,6 +64,7 @@ def _network(
 
 def _block(
     slow: dict[str, tuple[np.ndarray, float]],
+    device: str,
     handle: tasks.Sealed[Any],
     networks: np.ndarray,
     rows: np.ndarray,
@@ -85,7 +86,7 @@ def _block(
         covariates[name] = (
             values if values.ndim == 2 else model.step.covariate(name, values, hours, grid.lon)
         )
-    query = Query.block(network, grid, covariates)
+    query = replace(Query.block(network, grid, covariates), device=device)
     wanted: Any = True
     if inside is not None and not inside.all():
         wanted = inside.ravel() > 0
@@ -151,7 +152,7 @@ def predict(model: "Model", inputs: xr.Dataset, stations: xr.Dataset) -> xr.Data
     if model.step.daily:
         chunks["time"] = (1,) * len(chunks["time"])
     result = da.map_blocks(
-        partial(_block, slow),
+        partial(_block, slow, model.device),
         handle,
         networks,
         da.from_array(grid.rows[None, :, None], (1, chunks["lat"], 1)),

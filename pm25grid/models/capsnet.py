@@ -78,7 +78,7 @@ class Network(Branch):
             x = np.stack([layer[times].ravel() for layer in inputs])
             if "limits" in self.weights:
                 x = np.clip(x, *self.weights["limits"][..., None])
-            out[times] = apply_net(self.weights, x, tiles).reshape(-1, query.shape[1])
+            out[times] = apply_net(self.weights, x, tiles, query.device).reshape(-1, query.shape[1])
         return base + size * out
 
     def state(self) -> dict[str, Any]:

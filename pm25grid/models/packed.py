@@ -83,21 +83,21 @@ class PackedForest:
             parts[0].feature_names,
         )
 
-    def predict_grid(self, features: ArrayLike) -> np.ndarray:
+    def predict_grid(self, features: ArrayLike, device: str = "cpu") -> np.ndarray:
         """Predict a raster: float32 (feature, y, x) → (y, x)."""
         stack = self._checked(features, "(feature, y, x)", ndim=3, axis=0)
         _, ny, nx = stack.shape
-        return self.predict_tiles(stack.reshape(len(stack), ny * nx), grid_tiles(ny, nx)).reshape(
-            ny, nx
-        )
+        return self.predict_tiles(
+            stack.reshape(len(stack), ny * nx), grid_tiles(ny, nx), device
+        ).reshape(ny, nx)
 
-    def predict(self, rows: ArrayLike) -> np.ndarray:
+    def predict(self, rows: ArrayLike, device: str = "cpu") -> np.ndarray:
         """Predict a table: (row, feature) → (row,)."""
         columns = getattr(rows, "columns", None)
         if self.feature_names and columns is not None and tuple(columns) != self.feature_names:
             raise InputError(f"expected the columns {self.feature_names}, got {tuple(columns)}")
         table = self._checked(rows, "(row, feature)", ndim=2, axis=1)
-        return self.predict_tiles(table.T, row_tiles(len(table)))
+        return self.predict_tiles(table.T, row_tiles(len(table)), device)
 
     def _checked(self, values: ArrayLike, layout: str, ndim: int, axis: int) -> np.ndarray:
         array = np.ma.filled(np.ma.asarray(values, dtype=np.float32), np.nan)
@@ -107,9 +107,16 @@ class PackedForest:
             )
         return array
 
-    def predict_tiles(self, features: np.ndarray, tiles: np.ndarray) -> np.ndarray:
+    def predict_tiles(
+        self, features: np.ndarray, tiles: np.ndarray, device: str = "cpu"
+    ) -> np.ndarray:
         """float32 (feature, cell) at the cells of some tiles (tile, 64), unchecked; 0 elsewhere."""
         out = np.zeros(features.shape[1], np.float32)
+        if device != "cpu":
+            from pm25grid import gpu
+
+            out[tiles.ravel()] = gpu.trees(self, features[:, tiles.ravel()], device)
+            return out
         # Read-only views give mapped and in-memory forests one compiled signature.
         features = np.ascontiguousarray(features)
         views = [np.asarray(array).view() for array in (features, tiles, self.nodes, self.roots)]

@@ -22,25 +22,35 @@ PATIENCE = 25
 HELD_OUT = 0.1
 
 
-def apply_net(
-    state: Mapping[str, np.ndarray], features: np.ndarray, tiles: np.ndarray
-) -> np.ndarray:
-    """A trained network on unscaled (feature, row) values. A gap counts as the training mean."""
+def _on_cpu(state: Mapping[str, np.ndarray], scaled: np.ndarray, tiles: np.ndarray) -> np.ndarray:
     weights: list[np.ndarray] = []
-    biases, inputs = [], len(features)
+    biases, inputs = [], len(scaled)
     while (layer := f"dense.{len(weights)}") + ".bias" in state:
         weight, spare = state[f"{layer}.weight"], -len(state[f"{layer}.bias"]) % capsules.UNITS
         weights.append(np.pad(weight, ((0, spare), (0, inputs - weight.shape[1]))))
         biases.append(np.pad(state[f"{layer}.bias"], (0, spare)))
         inputs = len(biases[-1])
+    readout = np.append(state["readout.weight"], state["readout.bias"])
+    return capsules.forward(
+        scaled, tiles, tuple(weights), tuple(biases), np.array(state["matrices"]), readout
+    )
+
+
+def apply_net(
+    state: Mapping[str, np.ndarray], features: np.ndarray, tiles: np.ndarray, device: str = "cpu"
+) -> np.ndarray:
+    """A trained network on unscaled (feature, row) values. A gap counts as the training mean."""
     mean, shift, scale = state["x_scaling"][..., None]
     scaled = np.ascontiguousarray(
         (np.where(np.isnan(features), mean, features) - shift) / scale, np.float32
     )
-    readout = np.append(state["readout.weight"], state["readout.bias"])
-    out = capsules.forward(
-        scaled, tiles, tuple(weights), tuple(biases), np.array(state["matrices"]), readout
-    )
+    if device == "cpu":
+        out = _on_cpu(state, scaled, tiles)
+    else:
+        from pm25grid import gpu
+
+        out = np.zeros(scaled.shape[1], np.float32)
+        out[tiles.ravel()] = gpu.network(state, scaled[:, tiles.ravel()], device)
     return out * state["y_scaling"][1] + state["y_scaling"][0]
 
 
@@ -129,7 +139,7 @@ class CapsNetRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         x = validate_data(self, X, dtype=np.float32, reset=False, ensure_all_finite="allow-nan")
-        return apply_net(self.state_, x.T, row_tiles(len(x)))
+        return apply_net(self.state_, x.T, row_tiles(len(x)), self.device)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,0 +1,111 @@
+"""The kernels on other hardware: a GPU or Triton's interpreter, older CPUs, a read-only install."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn.ensemble import RandomForestRegressor
+from test_features import attention_of, block_of, network_of, satt
+from test_forest import table
+
+import pm25grid
+from pm25grid import CapsNetRegressor, InputError, PackedForest
+from pm25grid.features.attention import inverse_distance
+
+# Any name but "cpu" takes the GPU's code path.
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"
+if DEVICE != "cuda":
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture
+def triton():
+    return pytest.importorskip("triton", reason="Triton exists only for Linux")
+
+
+@pytest.mark.parametrize("width", [1, 5])
+def test_the_forest(triton, width):
+    rng = np.random.default_rng(0)
+    forest = PackedForest.from_sklearn(RandomForestRegressor(4).fit(*table(rng, 200, width, 0.2)))
+    grid = table(rng, 19 * 17, width, 0.2)[0].T.reshape(width, 19, 17)
+    np.testing.assert_allclose(
+        forest.predict_grid(grid, DEVICE), forest.predict_grid(grid), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("count", [3, 80])
+def test_attention(count):
+    rng = np.random.default_rng(0)
+    query = block_of(rng, network_of(rng, count))
+    attention, moved = (
+        attention_of(rng, 8, power=1.5, declustering=0.5),
+        replace(query, device=DEVICE),
+    )
+    np.testing.assert_allclose(satt(attention, moved), satt(attention, query), atol=0.05)
+    values = query.network.pm25[..., None]
+    np.testing.assert_allclose(
+        inverse_distance(moved, values), inverse_distance(query, values), atol=0.05
+    )
+
+
+@pytest.mark.parametrize("structure", ["shared", "separate", "dnn"])
+def test_the_networks(structure):
+    x, y = table(np.random.default_rng(0), 70, 4)
+    model = CapsNetRegressor(structure, epochs=2).fit(x, y)
+    expected = model.predict(x)
+    np.testing.assert_allclose(model.set_params(device=DEVICE).predict(x), expected, atol=0.05)
+
+
+def test_a_whole_model(triton, demo):
+    model = pm25grid.load_model(f"{demo.output}/model")
+    inputs = demo.inputs.isel(time=[12], lat=slice(100, 112), lon=slice(100, 112))
+    expected = model.predict(inputs, demo.stations).compute()
+    model.device = DEVICE
+    found = model.predict(inputs, demo.stations).compute(scheduler="sync")
+    for name in ("pm25", "pm25_lower", "pm25_upper"):
+        np.testing.assert_allclose(found[name], expected[name], atol=0.05)
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="this machine has a GPU")
+def test_asking_for_a_gpu_that_is_not_there(job):
+    with pytest.raises(InputError, match="needs an NVIDIA GPU"):
+        job.pipeline(device="cuda").run()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 CPUs")
+def test_without_avx512_or_avx2_from_a_read_only_install(tmp_path):
+    tests, site = Path(__file__).parent, tmp_path / "site"
+    shutil.copytree(
+        Path(pm25grid.__file__).parent,
+        site / "pm25grid",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    (site / "pm25grid/kernels/__pycache__").touch()  # nobody can write there now, not even root
+    chosen = (
+        "matches_scikit_learn or papers_equations or kriging_matches or transport or fast_forms"
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen]
+    command += [tests / f"test_{name}.py" for name in ("forest", "features", "capsnet")]
+    runs = []
+    for cpu, features in (("x86-64", ""), ("haswell", "+avx2,+fma")):
+        variables = {
+            "NUMBA_CPU_NAME": cpu,
+            "NUMBA_CPU_FEATURES": features,
+            "XDG_CACHE_HOME": str(tmp_path / cpu),
+        }
+        runs.append(
+            subprocess.Popen(
+                command, cwd=site, env=os.environ | variables, stdout=subprocess.PIPE, text=True
+            )
+        )
+    for run in runs:
+        assert " passed" in (log := run.communicate()[0])
+        assert run.returncode == 0, log
+    assert list((tmp_path / "haswell").rglob("forest.predict*.nbi"))
