@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-PARTS = ("forest", "networks", "reading", "jobs")
+PARTS = ("forest", "networks", "reading", "jobs", "products")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

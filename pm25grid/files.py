@@ -117,7 +117,7 @@ def remove(url: str) -> None:
         Path(url).unlink(missing_ok=True)
 
 
-def csv_bytes(table: pd.DataFrame) -> bytes:
+def csv_bytes(table: pd.DataFrame, header: bool = True) -> bytes:
     """CSV that Excel opens with its Chinese intact, and in which no text runs as a formula."""
 
     def text(value: Any) -> Any:
@@ -126,4 +126,6 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
 
     words = [name for name, kind in table.dtypes.items() if kind.kind not in "biufM"]
     safe = table.assign(**{name: table[name].map(text) for name in words}).rename(columns=text)
-    return safe.to_csv(index=False, lineterminator="\n").encode("utf-8-sig")
+    return safe.to_csv(index=False, header=header, lineterminator="\n").encode(
+        "utf-8-sig" if header else "utf-8"
+    )

@@ -77,6 +77,7 @@ class Found:
         hours = hours_of(self.settings.days(FILL_HOURS))
         readings = readings.reindex(time=hours, fill_value={"flag": 0})
         readings.attrs["margin_km"] = self.settings.stations.margin_km
+        readings.attrs["period"] = [str(self.settings.start), str(self.settings.end)]
         if span := self.settings.training:
             readings.attrs["training"] = [str(span.start), str(span.end)]
         self._check_readings(readings)

@@ -10,9 +10,10 @@ import xarray as xr
 
 from pm25grid import cluster, output, tasks
 from pm25grid.cube.inputs import open_inputs
+from pm25grid.cube.metadata import stac_collection
 from pm25grid.cube.store import open_store
 from pm25grid.errors import InputError
-from pm25grid.files import absolute, patiently, remove, write_whole
+from pm25grid.files import absolute, digest, patiently, remove, write_json, write_whole
 from pm25grid.ingest import Found
 from pm25grid.models import load_model, storage
 from pm25grid.models.base import Model
@@ -92,15 +93,8 @@ class Pipeline:
 
     def predict(self) -> xr.Dataset:
         """Write the cubes with the stored model, and return the finest in time, lazily."""
-        if not (given := self._given_model()):
-            storage.header(f"{self.output}/model")
-
-        def work(found: Found) -> xr.Dataset:
-            if not given and (reason := self._outdated(found)):
-                raise InputError(f"{self.output}/model: {reason}; `pm25grid train` makes a new one")
-            return self._predict(given or load_model(f"{self.output}/model"))
-
-        return self._after_ingest(work)
+        self._require_model()
+        return self._after_ingest(lambda found: self._predict(self._stored_model(found)))
 
     def run(self) -> xr.Dataset:
         """All steps. A stored model is kept unless its settings or sources have changed."""
@@ -125,7 +119,7 @@ class Pipeline:
         given = self._given_model()
         model = type(given)(**given.settings) if given else settings.model.build()
 
-        def work(_: Found) -> "Validation":
+        def work(found: Found) -> "Validation":
             stations, hours = self.stations, (settings.training or settings).period.hours
             inside = settings.grid.distance(stations["lon"].values, stations["lat"].values) == 0
             names, near = (
@@ -133,9 +127,26 @@ class Pipeline:
                 near_area(stations, settings.grid),
             )
             result = validate(model, stations, names, hours, near, inside, **options)
+            result.about["recipe"] = self._study(found)
             result.write(f"{self.output}/validation")
             return result
 
+        return self._after_ingest(work)
+
+    def report(self) -> str:
+        """Bring the cubes up to date, write `report.html`, and return its path."""
+        from pm25grid.report.build import write_report
+        from pm25grid.report.run import Run
+
+        def work(found: Found) -> str:
+            model = self._stored_model(found)
+            self._predict(model)
+            write_report(
+                Run(self.output, found, model, self.inputs, self.stations, self._study(found))
+            )
+            return f"{self.output}/report.html"
+
+        self._require_model()
         return self._after_ingest(work)
 
     @property
@@ -209,6 +220,19 @@ class Pipeline:
             variables=sorted(map(str, self.inputs.data_vars)),
         )
 
+    def _study(self, found: Found) -> str:
+        return digest(self._recipe(found)["settings"])
+
+    def _require_model(self) -> None:
+        storage.header(absolute(self.settings.model.path or f"{self.output}/model", self.folder))
+
+    def _stored_model(self, found: Found) -> Model:
+        if given := self._given_model():
+            return given
+        if reason := self._outdated(found):
+            raise InputError(f"{self.output}/model: {reason}; `pm25grid train` makes a new one")
+        return load_model(f"{self.output}/model")
+
     def _outdated(self, found: Found) -> str | None:
         return outdated(f"{self.output}/model", self._recipe(found))
 
@@ -227,7 +251,11 @@ class Pipeline:
 
         model.device = self.settings.device
         made = write_cubes(self.output, model, self.inputs, self.stations, self._attrs)
-        cube = open_store(f"{self.output}/{next(iter(made))}")
+        cubes = {name: open_store(f"{self.output}/{name}") for name in made}
+        write_json(
+            f"{self.output}/collection.json", stac_collection(self.output.rpartition("/")[2], cubes)
+        )
+        cube = next(iter(cubes.values()))
         write_whole(f"{self.output}/quicklook.png", quicklook(self.output, cube, self.stations))
         self.summary.model(model, trained=False)
         self.summary.predicted(made)

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pm25grid import tasks
-from pm25grid.cube import daily, frames
+from pm25grid.cube import daily, frames, metadata
 from pm25grid.cube.inputs import NATIVE
 from pm25grid.cube.store import Array, Part, digests, open_store, update
 from pm25grid.files import digest, listing, remove
@@ -104,15 +104,25 @@ def write_cubes(
     def write(
         name: str, frame: xr.Dataset, names: tuple[str, ...], chunks: dict[str, int], make: Any
     ) -> int:
-        mean = "overpass" not in frame.attrs["target"]
-        arrays = {
-            n: Array(chunks, VARIABLES[n], daily.ATTRS.get(n) if mean else None) for n in names
-        }
+        extra = {n: {"grid_mapping": "spatial_ref"} for n in names}
+        if "overpass" not in frame.attrs["target"]:
+            extra |= {n: extra[n] | own for n, own in daily.ATTRS.items()}
+        arrays = {n: Array(chunks, VARIABLES[n], extra[n]) for n in names}
+        for factor in metadata.OVERVIEWS:
+            small = chunks | {axis: chunks[axis] // factor for axis in ("lat", "lon")}
+            arrays[f"overview{factor}/pm25"] = Array(
+                small, VARIABLES["pm25"], extra["pm25"], factor
+            )
+
+        def layers(day: int) -> list[da.Array]:
+            made = make(slice(24 * day, 24 * day + 24))
+            return made + made[:1] * len(metadata.OVERVIEWS)
+
         parts = [
-            Part(names, i, recipe, partial(make, slice(24 * i, 24 * i + 24)), inside)
+            Part(tuple(arrays), i, recipe, partial(layers, i), inside)
             for i, recipe in enumerate(recipes)
         ]
-        return update(f"{output}/{name}", frame.assign_attrs(attrs), arrays, parts)
+        return update(f"{output}/{name}", metadata.groups(frame.assign_attrs(attrs)), arrays, parts)
 
     def estimated(hours: slice) -> list[da.Array]:
         cube = model.predict(inputs.isel(time=hours), stations)

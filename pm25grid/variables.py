@@ -41,7 +41,14 @@ class Variable:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        attrs: dict[str, Any] = {"long_name": self.long_name}
+        kind = (
+            "qualityInformation"
+            if self.flags
+            else "modelResult"
+            if self.standard_name
+            else "auxiliaryInformation"
+        )
+        attrs: dict[str, Any] = {"long_name": self.long_name, "coverage_content_type": kind}
         if self.flags:
             attrs["flag_masks"] = [flag.value for flag in self.flags]
             attrs["flag_meanings"] = " ".join(str(flag.name).lower() for flag in self.flags)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from pm25grid import InputError, Pipeline, open_source, read_stations
+from pm25grid import InputError, Pipeline, city_table, open_source, read_stations
 from pm25grid.cli import main
 from pm25grid.cube.regrid import regrid
 from pm25grid.grid import cell_of
@@ -191,7 +191,12 @@ def test_the_year_keeps_its_haze_and_its_twins(year):
     assert not year.pm25.sel(station="1961A", drop=True).equals(
         year.pm25.sel(station="1962A", drop=True)
     )
-    assert float(year.pm25[:, year.city == "北京"].mean()) == pytest.approx(42, abs=0.3)
+
+
+def test_beijings_official_mean(year):
+    table = city_table(year.assign_coords(time=year.time - pd.Timedelta(hours=8)))
+    beijing = table.query("city == '北京' and year == 2019").iloc[0]
+    assert (round(beijing.pm25), beijing.stations, beijing.complete) == (42, 12, True)
 
 
 def test_the_day_that_cnemc_lost_and_dust_behind_the_kunlun(shared, tmp_path):

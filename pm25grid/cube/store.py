@@ -37,6 +37,7 @@ class Array:
     chunks: Mapping[str, int]
     variable: Variable
     attrs: Mapping[str, Any] | None = None
+    factor: int = 1  # an overview holds means over so many cells a side
 
 
 @dataclass(frozen=True)
@@ -75,30 +76,49 @@ def digests(url: str, name: str) -> dict[str, str]:
     return read_json(f"{url}/{name}/digests.json") or {}
 
 
-def _metadata(frame: xr.Dataset, arrays: Mapping[str, Array]) -> dict[str, bytes]:
+def _metadata(frames: Mapping[str, xr.Dataset], arrays: Mapping[str, Array]) -> dict[str, bytes]:
     """Every file of the store except the arrays' chunks."""
-    dataset = frame.assign_attrs(pm25grid_format=FORMAT, pm25grid_version=__version__)
-    encoding: dict[Any, dict] = {
-        name: {"chunks": data.shape or None}
-        | (_TIME if data.dtype.kind == "M" else {})
-        | ({"_FillValue": None} if data.dtype.kind == "f" else {})
-        for name, data in frame.variables.items()
-    }
-    codec = BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle")
-    for name, array in arrays.items():
-        shape = [frame.sizes[dim] for dim in array.chunks]
-        kind = "float32" if array.variable.step else array.variable.dtype
-        attrs = array.variable.attrs | dict(array.attrs or {})
-        dataset[name] = tuple(array.chunks), da.zeros(shape, chunks=-1, dtype=kind), attrs
-        chunks = tuple(map(min, array.chunks.values(), shape))
-        encoding[name] = array.variable.encoding | {"chunks": chunks, "compressors": [codec]}
     files: dict[str, Any] = {}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata")
-        dataset.to_zarr(
-            zarr.storage.MemoryStore(files), encoding=encoding, compute=False, zarr_format=3
-        )
+    codec = BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle")
+    for group, frame in frames.items():
+        dataset = frame.copy()
+        encoding: dict[Any, dict] = {
+            name: {"chunks": data.shape or None}
+            | (_TIME if data.dtype.kind == "M" else {})
+            | ({"_FillValue": None} if data.dtype.kind == "f" else {})
+            for name, data in frame.variables.items()
+        }
+        for path, array in arrays.items():
+            home, _, name = path.rpartition("/")
+            if home == group:
+                shape = [frame.sizes[dim] for dim in array.chunks]
+                kind = "float32" if array.variable.step else array.variable.dtype
+                attrs = array.variable.attrs | dict(array.attrs or {})
+                dataset[name] = tuple(array.chunks), da.zeros(shape, chunks=-1, dtype=kind), attrs
+                chunks = tuple(map(min, array.chunks.values(), shape))
+                encoding[name] = array.variable.encoding | {
+                    "chunks": chunks,
+                    "compressors": [codec],
+                }
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            memory = zarr.storage.MemoryStore(files)
+            dataset.to_zarr(
+                memory, group=group or None, encoding=encoding, compute=False, zarr_format=3
+            )
     return {key: buffer.to_bytes() for key, buffer in files.items()}
+
+
+def _coarsened(values: np.ndarray, factor: int) -> np.ndarray:
+    if factor == 1:
+        return values
+    known = ~np.isnan(values)
+    total, count = np.where(known, values, 0), known.astype(np.float32)
+    for axis in (1, 2):
+        total, count = (
+            np.add.reduceat(a, np.arange(0, a.shape[axis], factor), axis) for a in (total, count)
+        )
+    return total / np.where(count > 0, count, np.nan)
 
 
 @dataclass(frozen=True)
@@ -109,12 +129,18 @@ class _Target:
     metadata: dict[str, Any]
     variable: Variable
     index: int | None
+    factor: int = 1
 
     @property
     def chunks(self) -> list[int]:
         return self.metadata["chunk_grid"]["configuration"]["chunk_shape"]
 
     def region(self, location: Sequence[tuple[int, int]]) -> tuple[slice, ...]:
+        if self.factor > 1:
+            location = [
+                location[0],
+                *((a // self.factor, -(-b // self.factor)) for a, b in location[1:]),
+            ]
         shifts = [(self.index or 0) * self.chunks[0], *[0] * (len(location) - 1)]
         return tuple(slice(a + s, b + s) for (a, b), s in zip(location, shifts, strict=True))
 
@@ -133,7 +159,9 @@ class _Target:
         # With empty chunks written too, a block is finished exactly when its files exist.
         config = {"write_empty_chunks": True}
         array = zarr.AsyncArray(self.metadata, zarr.storage.StorePath(kind(self.url)), config)  # type: ignore[call-overload]
-        zarr.Array(array)[self.region(location)] = self.variable.pack(values)
+        zarr.Array(array)[self.region(location)] = self.variable.pack(
+            _coarsened(values, self.factor)
+        )
 
 
 def _write(
@@ -193,7 +221,7 @@ def _publish(
 ) -> None:
     remove(f"{url}/zarr.json")
     names = {name for part in parts for name in part.names}
-    for name in set(listing(url)) - names:
+    for name in set(listing(url)) - {name.split("/")[0] for name in names}:
         if "." not in name:
             remove(f"{url}/{name}/digests.json")  # first, so that it never lists what is gone
         remove(f"{url}/{name}")
@@ -213,20 +241,27 @@ def _publish(
         write_whole(f"{url}/{key}", files[key])
 
 
-def update(url: str, frame: xr.Dataset, arrays: Mapping[str, Array], parts: Sequence[Part]) -> int:
+def update(
+    url: str,
+    frame: xr.Dataset | dict[str, xr.Dataset],
+    arrays: Mapping[str, Array],
+    parts: Sequence[Part],
+) -> int:
     """Make the store hold `frame`'s coordinates and attributes, and these parts of `arrays`.
 
+    Frames may be given by group, with "" for the root, for arrays named "group/name".
     Returns how many parts had to be made.
     """
     folder, name = url.rsplit("/", 1)
     stage, held = f"{folder}/.staging/{name}", {name: digests(url, name) for name in arrays}
     todo = [p for p in parts if any(held[name].get(p.key) != p.digest for name in p.names)]
-    stamp = digest(
-        [p.digest for p in parts],
-        frame.attrs,
-        [v.values.tolist() for v in frame.variables.values()],
+    frames = frame if isinstance(frame, dict) else {"": frame}
+    coordinates = [variable.values.tolist() for variable in frames[""].variables.values()]
+    stamp = digest([part.digest for part in parts], frames[""].attrs, coordinates)
+    top = frames[""].assign_attrs(
+        pm25grid_format=FORMAT, pm25grid_version=__version__, pm25grid_digest=stamp
     )
-    files = _metadata(frame.assign_attrs(pm25grid_digest=stamp), arrays)
+    files = _metadata(frames | {"": top}, arrays)
     metadata = {name: json.loads(files[f"{name}/zarr.json"]) for name in arrays}
     begun = set(listing(stage))
     if todo and not is_url(stage):
@@ -234,7 +269,13 @@ def update(url: str, frame: xr.Dataset, arrays: Mapping[str, Array], parts: Sequ
 
     def slab(part: Part) -> tuple[da.Array, list[Any]]:
         targets = [
-            _Target(f"{stage}/{part.digest}/{n}", metadata[n], arrays[n].variable, part.index)
+            _Target(
+                f"{stage}/{part.digest}/{n}",
+                metadata[n],
+                arrays[n].variable,
+                part.index,
+                arrays[n].factor,
+            )
             for n in part.names
         ]
         return _unwritten(part, targets, part.digest in begun)

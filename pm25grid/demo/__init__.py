@@ -69,7 +69,7 @@ def write_demo(folder: str | Path, full: bool = False) -> list[Path]:
 
 def run_demo(folder: str | Path, full: bool = False, **options: Any) -> str:
     """Run the demo, and return its summaries with the errors against the true field."""
-    paths, lines, pictures = write_demo(folder, full), [], []
+    paths, lines, reports = write_demo(folder, full), [], []
     truth = xr.load_dataarray(Path(folder, "truth.nc"))
     for path in paths:
         pipeline = Pipeline.load(path, **options)
@@ -81,8 +81,9 @@ def run_demo(folder: str | Path, full: bool = False, **options: Any) -> str:
             f"{np.sqrt(np.mean((pm25 - true) ** 2)):.1f} µg/m³; "
             f"the field's own spread is {true.std():.1f}\n",
         ]
-        pictures.append(f"{pipeline.output}/quicklook.png")
+        pipeline.validate(folds=2)
+        reports.append(pipeline.report())
     lines.append(
         "This scene is SYNTHETIC: it checks the installation, and says nothing of accuracy."
     )
-    return "\n".join([*lines, f"Look at {' and '.join(pictures)}"])
+    return "\n".join([*lines, f"Open {' and '.join(reports)}"])

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,15 @@ def _bands(values: pd.Series, edges: tuple[float, ...], unit: str) -> pd.Categor
     return pd.cut(values.to_numpy(), edges, labels=labels, include_lowest=True)
 
 
+def _local(times: pd.Series, step: str) -> Any:
+    return (times + (UTC_OFFSET - HOUR) * (step == "hour")).dt
+
+
+def season_of(times: pd.Series, step: str) -> pd.Series:
+    """Places in SEASONS. December counts with the winter that it begins."""
+    return _local(times, step).month % 12 // 3
+
+
 def _groupings(rows: pd.DataFrame, step: str) -> Iterator[tuple[str, pd.Categorical]]:
     def coded(codes: object, labels: object) -> pd.Categorical:
         return pd.Categorical.from_codes(np.asarray(codes, int), labels)
@@ -33,8 +43,8 @@ def _groupings(rows: pd.DataFrame, step: str) -> Iterator[tuple[str, pd.Categori
     yield "city", pd.Categorical(rows["city"])
     if step == "year":
         return
-    local = (rows["time"] + (UTC_OFFSET - HOUR) * (step == "hour")).dt
-    yield "season", coded(local.month % 12 // 3, SEASONS)
+    local = _local(rows["time"], step)
+    yield "season", coded(season_of(rows["time"], step), SEASONS)
     yield "half", coded(local.month.isin(COLD_MONTHS), ["warm", "cold"])
     if step == "hour":
         yield "hour", coded(local.hour, [f"{hour:02d}:00" for hour in range(1, 25)])

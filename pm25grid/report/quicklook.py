@@ -4,10 +4,10 @@ import io
 
 import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
 
 from pm25grid.cube.store import open_store
 from pm25grid.grid import UTC_OFFSET, Grid, hours_of
+from pm25grid.report.style import HAZE, PM25, draw, map_panels, styled, top_of
 
 MOST_DAYS = 31
 
@@ -19,7 +19,6 @@ def _dirtiest(pm25: xr.DataArray) -> xr.DataArray:
 def quicklook(output: str, cube: xr.Dataset, stations: xr.Dataset) -> bytes:
     """A PNG of the last month's mean, its dirtiest hour or day, and the distance to stations."""
     grid = Grid.of(cube)
-    west, south, east, north = grid.bounds
     thin = dict.fromkeys(("lat", "lon"), slice(None, None, max(grid.ny, grid.nx) // 800 + 1))
     daily = open_store(f"{output}/daily.zarr")[["pm25", "station_distance"]]
     daily = daily.isel(thin).isel(time=slice(-MOST_DAYS, None)).compute()
@@ -39,32 +38,28 @@ def quicklook(output: str, cube: xr.Dataset, stations: xr.Dataset) -> bytes:
         ("Mean distance to a reporting station", daily["station_distance"].mean("time"), None),
     ]
 
-    aspect = 1 / np.cos(np.radians((south + north) / 2))
-    height = np.clip(4.4 * aspect * grid.ny / grid.nx, 1.5, 7)
-    figure = Figure(figsize=(14, height + 2), layout="compressed")
-    title = f"{cube.attrs['title']} ({cube.attrs['model']}); dots are the stations' readings"
-    figure.suptitle(title, parse_math=False)
-    for axes, (title, values, dots) in zip(figure.subplots(1, 3, sharey=True), panels, strict=True):
-        top = max(np.percentile(values.fillna(0), 99.9), 1)
-        style = {"cmap": "viridis" if dots is None else "YlOrRd", "vmin": 0, "vmax": top}
-        image = axes.imshow(values, extent=(west, east, south, north), aspect=aspect, **style)
-        if dots is not None:
-            dots = dots[dots.notnull()]
-            area = 22 if len(dots) < 300 else 4
-            axes.scatter(
-                dots["lon"],
-                dots["lat"],
-                area,
-                dots,
-                edgecolors="black",
-                linewidths=area / 55,
+    with styled():
+        figure, axes = map_panels(grid, 3)
+        figure.suptitle(
+            f"{cube.attrs['title']} ({cube.attrs['model']}); dots are the stations' readings"
+        )
+        for one, (title, values, dots) in zip(axes, panels, strict=True):
+            style = {"cmap": "viridis" if dots is None else HAZE, "vmin": 0, "vmax": top_of(values)}
+            draw(
+                one,
+                grid,
+                values,
+                None if dots is None else (dots["lon"], dots["lat"], dots),
                 **style,
             )
-        axes.set_title(title, fontsize=11)
-        axes.xaxis.set_major_formatter("{x:g}°E")
-        axes.yaxis.set_major_formatter("{x:g}°N")
-        label = "km" if dots is None else "PM2.5 (µg/m³)"
-        figure.colorbar(image, location="bottom", extend="max", shrink=0.8, label=label)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110, bbox_inches="tight")
+            one.set_title(title)
+            figure.colorbar(
+                one.images[0],
+                location="bottom",
+                extend="max",
+                shrink=0.8,
+                label="km" if dots is None else PM25,
+            )
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="png", dpi=140, bbox_inches="tight")
     return buffer.getvalue()

@@ -104,6 +104,17 @@ def plain(variable: str, scale: float = 1, offset: float = 0) -> Decoder:
     return partial(_plain, variable, scale, offset)
 
 
+def axes_of(file: File, dataset: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
+    """Longitude and latitude, of one dimension or more."""
+    lon_name, lat_name = named(dataset, _LON), named(dataset, _LAT)
+    if not lon_name or not lat_name:
+        raise InputError(f"{file}: has no longitude and latitude coordinates")
+    lon, lat = dataset[lon_name], dataset[lat_name]
+    if np.abs(lat).max() > 90.001 or np.abs(lon).max() > 360.001:
+        raise InputError(f"{file}: '{lon_name}' and '{lat_name}' are not degrees east and north")
+    return lon, lat
+
+
 def piece(
     name: str,
     file: File,
@@ -114,12 +125,7 @@ def piece(
     level: float | None = None,
 ) -> Piece:
     """`variable`, or what `decode` makes of a window of the dataset. `times` replace the file's."""
-    lon_name, lat_name = named(dataset, _LON), named(dataset, _LAT)
-    if not lon_name or not lat_name:
-        raise InputError(f"{file}: has no longitude and latitude coordinates")
-    lon, lat, data = dataset[lon_name], dataset[lat_name], dataset[variable]
-    if np.abs(lat).max() > 90.001 or np.abs(lon).max() > 360.001:
-        raise InputError(f"{file}: '{lon_name}' and '{lat_name}' are not degrees east and north")
+    (lon, lat), data = axes_of(file, dataset), dataset[variable]
     if lon.ndim > 1:
         mesh = np.stack([axis[(0,) * (axis.ndim - 2)].values for axis in (lon, lat)]).astype(float)
         y_dim, x_dim = map(str, lon.dims[-2:])
@@ -129,7 +135,7 @@ def piece(
         y, x = degrees(lat.values), degrees(lon.values)
     if not {y_dim, x_dim} <= set(data.dims):
         raise InputError(
-            f"{file}: '{variable}' is not on the grid of '{lon_name}' and '{lat_name}'"
+            f"{file}: '{variable}' is not on the grid of '{lon.name}' and '{lat.name}'"
         )
 
     time_dim = None

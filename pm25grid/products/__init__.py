@@ -1,0 +1,1 @@
+"""From finished cubes to tables, means and other formats."""

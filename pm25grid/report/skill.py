@@ -1,0 +1,193 @@
+"""The report's analyses of the validation."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import fsspec
+import numpy as np
+import pandas as pd
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+
+from pm25grid.evaluate.scores import SEASONS, season_of
+from pm25grid.files import listing, read_json
+from pm25grid.report.page import LeftOut, Section
+from pm25grid.report.run import Run
+from pm25grid.report.style import UNIT, draw, map_panels, panels
+
+SCORES = ["n", "r2", "rmse", "mae", "mre", "bias", "slope", "coverage"]
+MOST_CITIES = 16
+
+
+def _content(url: str) -> io.BytesIO:
+    fs, path = fsspec.url_to_fs(url)
+    return io.BytesIO(fs.cat_file(path))
+
+
+def validations(run: Run) -> dict[str, pd.DataFrame]:
+    """The scores of each validation of these very settings, the strictest scheme first."""
+    folder, order = (
+        f"{run.output}/validation",
+        ("city", "buffer", "site", "time", "sample", "split"),
+    )
+    names = [name.removesuffix(".json") for name in listing(folder) if name.endswith(".json")]
+    names = [
+        name for name in names if read_json(f"{folder}/{name}.json").get("recipe") == run.recipe
+    ]
+    if not names:
+        raise LeftOut("run `pm25grid validate` on these settings first")
+    names.sort(key=lambda name: ("-" in name, order.index(name.split("-")[0]), name))
+    return {n: pd.read_csv(_content(f"{folder}/{n}.csv"), dtype={"group": str}) for n in names}
+
+
+@dataclass
+class Main:
+    """The first model of the strictest validation, at its own time step."""
+
+    run: Run
+
+    def __post_init__(self) -> None:
+        self.name, scores = next(iter(validations(self.run).items()))
+        self.model, self.step = scores.iloc[0][["model", "step"]]
+        self.everyone = scores[(scores["set"] == "validation") & (scores["step"] == self.step)]
+        self.about = f"{self.model}, by {self.step}, held out by {self.name.split('-')[0]}."
+
+    def scores(self, by: str) -> pd.DataFrame:
+        rows = self.everyone[(self.everyone["model"] == self.model) & (self.everyone["by"] == by)]
+        return rows[["group", *SCORES]].rename(columns={"group": by})
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        filters = [
+            ("model", "==", self.model),
+            ("step", "==", self.step),
+            ("set", "==", "validation"),
+        ]
+        return pd.read_parquet(
+            _content(f"{self.run.output}/validation/{self.name}.parquet"), filters=filters
+        )
+
+
+def _densities(groups: Iterable[tuple[str, pd.DataFrame]], top: float) -> Figure:
+    groups, edges = list(groups), np.linspace(0, top, 81)
+    counts = [
+        np.histogram2d(rows["pm25"], rows["observed"], (edges, edges))[0] for _, rows in groups
+    ]
+    (figure, axes), scale = (
+        panels(len(groups), sharex=True, sharey=True),
+        LogNorm(1, max(np.max(counts), 10)),
+    )
+    for one, (name, rows), count in zip(axes, groups, counts, strict=True):
+        image = one.imshow(
+            np.ma.masked_equal(count, 0), origin="lower", extent=(0, top, 0, top), norm=scale
+        )
+        error = (rows["pm25"] - rows["observed"]).astype(float) ** 2
+        r2 = 1 - error.mean() / (rows["observed"].var(ddof=0) or np.nan)
+        one.text(
+            0.04,
+            0.96,
+            f"R² {r2:.3f}\nRMSE {np.sqrt(error.mean()):.1f}\nn {len(rows):,}",
+            va="top",
+            transform=one.transAxes,
+        )
+        one.axline((0, 0), slope=1, color="black", lw=0.7)
+        one.set_title(name)
+    figure.colorbar(image, ax=axes, label="Readings", shrink=0.8, format="%g")
+    figure.supxlabel(f"Measured PM2.5 ({UNIT})", fontsize=9)
+    figure.supylabel(f"Estimated PM2.5 ({UNIT})", fontsize=9)
+    return figure
+
+
+def scatter(run: Run, by: str) -> Section:
+    main = Main(run)
+    rows, table = main.rows, main.scores(by)
+    if by == "city":
+        if not len(table := table.dropna(subset="city")):
+            raise LeftOut("the station list names no cities")
+        largest = rows["city"].value_counts().index[: min(MOST_CITIES, len(table))]
+        groups = [(city, rows[rows["city"] == city]) for city in largest]
+    elif by == "season":
+        groups = [
+            (SEASONS[i], part) for i, part in rows.groupby(season_of(rows["time"], main.step))
+        ]
+    else:
+        groups = [("All", rows)]
+    return Section(
+        main.about, [_densities(groups, max(rows["observed"].quantile(0.999), 10))], table
+    )
+
+
+def by_hour(run: Run) -> Section:
+    if (main := Main(run)).step != "hour":
+        raise LeftOut("the model is daily")
+    return Section(f"{main.about} Hours end at these Beijing times.", table=main.scores("hour"))
+
+
+def by_station(run: Run) -> Section:
+    main = Main(run)
+    table = main.scores("station").merge(
+        main.rows.drop_duplicates("station")[["station", "lon", "lat"]].astype({"station": str})
+    )
+    figure, axes = map_panels(run.grid, 4, columns=2)
+    labels = {"r2": "R²", "rmse": f"RMSE ({UNIT})", "mre": "MRE (%)", "mae": f"MAE ({UNIT})"}
+    for one, (score, label) in zip(axes, labels.items(), strict=True):
+        low, high = table[score].fillna(0).quantile([0.03, 0.97])
+        dots = draw(
+            one,
+            run.grid,
+            None,
+            (table["lon"], table["lat"], table[score]),
+            vmin=low,
+            vmax=high,
+            cmap="viridis" + "_r" * (score != "r2"),
+        )
+        figure.colorbar(dots, label=label, extend="both")
+    return Section(main.about, [figure], table)
+
+
+def by_distance(run: Run) -> Section:
+    main = Main(run)
+    table = main.everyone.query("by == 'distance'")
+    figure, (error, coverage) = panels(2, 0.7)
+    for model, rows in table.groupby("model", sort=False):
+        error.plot(rows["group"], rows["rmse"], "o-", label=model)
+        if rows["coverage"].notna().any():
+            coverage.plot(rows["group"], rows["coverage"], "o-")
+    coverage.axhline(90, color="black", lw=0.7)
+    error.set(ylabel=f"RMSE ({UNIT})", ylim=0, xlabel="Distance to the nearest station")
+    coverage.set(
+        ylabel="Readings inside the 90% interval (%)",
+        ylim=(50, 100),
+        xlabel="Distance to the nearest station",
+    )
+    error.legend()
+    return Section(
+        main.about,
+        [figure],
+        table[["model", "group", *SCORES]].rename(columns={"group": "distance"}),
+    )
+
+
+def comparisons(run: Run) -> Section:
+    tables = [
+        scores.query("by == 'all'").assign(validation=name)
+        for name, scores in validations(run).items()
+    ]
+    table = pd.concat(tables)[["validation", "set", "step", "model", *SCORES]]
+    held_out = pd.concat(
+        t[(t["set"] == "validation") & (t["step"] == t["step"].iloc[0])] for t in tables
+    )
+    figure, (axes,) = panels(1, 0.1 + 0.04 * len(held_out))
+    axes.bar_label(
+        axes.barh(
+            held_out["validation"] + ": " + held_out["model"], held_out["rmse"], color="#4477aa"
+        ),
+        fmt="%.1f",
+        padding=2,
+    )
+    axes.set(xlabel=f"Held-out RMSE ({UNIT})", xmargin=0.12)
+    axes.invert_yaxis()
+    return Section(
+        "`pm25grid validate --compare` adds the papers' comparisons here.", [figure], table
+    )
