@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyogrio
 import pystac
+import pystac.validation
 import pytest
 import rasterio
 import rioxarray

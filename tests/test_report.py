@@ -26,6 +26,7 @@ def test_the_full_scene_gets_every_analysis(full, tmp_path):
     pipeline.validate(folds=2)
     page = Path(pipeline.report()).read_text("utf-8")
     assert re.findall(r"<h2[^>]*>(.*?)</h2>", page) == list(ANALYSES)
+    assert "stattenrf, by hour, held out by city" in page
     assert not re.findall(r'src="(?!data:)|https?://', page)
     assert all(
         Path(pipeline.output, link).stat().st_size

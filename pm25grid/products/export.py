@@ -202,6 +202,8 @@ def write(dataset: xr.Dataset, out: str | PathLike[str]) -> None:
             plain.to_zarr(path, zarr_format=2)
             return
         for data in plain.data_vars.values():
+            if "scale_factor" in data.encoding:  # readers before CF 1.11 unpack signed types only
+                data.encoding["dtype"] = "int32"
             if data.ndim == 3:
                 data.encoding |= {
                     "zlib": True,

@@ -49,7 +49,10 @@ class Main:
 
     def __post_init__(self) -> None:
         self.name, scores = next(iter(validations(self.run).items()))
-        self.model, self.step = scores.iloc[0][["model", "step"]]
+        self.model = next(
+            iter(read_json(f"{self.run.output}/validation/{self.name}.json")["models"])
+        )
+        self.step = "hour" if (scores["step"] == "hour").any() else "day"
         self.everyone = scores[(scores["set"] == "validation") & (scores["step"] == self.step)]
         self.about = f"{self.model}, by {self.step}, held out by {self.name.split('-')[0]}."
 
