@@ -41,6 +41,10 @@ def validations(run: Run) -> dict[str, pd.DataFrame]:
     return {n: pd.read_csv(_content(f"{folder}/{n}.csv"), dtype={"group": str}) for n in names}
 
 
+def _finest(scores: pd.DataFrame) -> str:
+    return "hour" if (scores["step"] == "hour").any() else "day"
+
+
 @dataclass
 class Main:
     """The first model of the strictest validation, at its own time step."""
@@ -52,7 +56,7 @@ class Main:
         self.model = next(
             iter(read_json(f"{self.run.output}/validation/{self.name}.json")["models"])
         )
-        self.step = "hour" if (scores["step"] == "hour").any() else "day"
+        self.step = _finest(scores)
         self.everyone = scores[(scores["set"] == "validation") & (scores["step"] == self.step)]
         self.about = f"{self.model}, by {self.step}, held out by {self.name.split('-')[0]}."
 
@@ -178,13 +182,13 @@ def comparisons(run: Run) -> Section:
         for name, scores in validations(run).items()
     ]
     table = pd.concat(tables)[["validation", "set", "step", "model", *SCORES]]
-    held_out = pd.concat(
-        t[(t["set"] == "validation") & (t["step"] == t["step"].iloc[0])] for t in tables
-    )
+    held_out = pd.concat(t[(t["set"] == "validation") & (t["step"] == _finest(t))] for t in tables)
     figure, (axes,) = panels(1, 0.1 + 0.04 * len(held_out))
     axes.bar_label(
         axes.barh(
-            held_out["validation"] + ": " + held_out["model"], held_out["rmse"], color="#4477aa"
+            held_out["validation"] + ", by " + held_out["step"] + ": " + held_out["model"],
+            held_out["rmse"],
+            color="#4477aa",
         ),
         fmt="%.1f",
         padding=2,
