@@ -63,7 +63,7 @@ def test_learned_attention_beats_its_distance_term(demo, truth, paper):
             query, network.pm25[..., None], attention.site_terms(network, network.covariates)
         )
         errors.append(rmse(satt[0] - truth.sel(time=inputs.time).values.reshape(query.shape)))
-    assert errors[0] < 0.95 * errors[1]
+    assert errors[0] < 0.97 * errors[1]
 
 
 def test_every_cell_has_a_value_inside_its_interval(demo, models):

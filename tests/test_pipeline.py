@@ -119,7 +119,7 @@ def test_a_rerun_redoes_only_what_is_outdated(job):
     xr.testing.assert_equal(job.cube().isel(time=slice(72)), first)
     job.readings.loc["2019-01-03 12:00", "1001A"] += 9
     job.write_readings()
-    assert made(end="2019-01-04") in [(1, True), (2, True)]
+    assert made(end="2019-01-04") == (3, True)  # the days within 33 hours, of five
     assert made() in [(0, True), (1, True)]
     assert job.cube().sizes["time"] == 72
     assert len(list((job.out / "hourly.zarr/pm25/c").iterdir())) == 3

@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 
 from pm25grid import InputError, read_stations
+from pm25grid.cli import main
 from pm25grid.sources.quality import Flag
 
 WIDE = """date,hour,type,1001A,1002A,1003A
@@ -216,3 +217,9 @@ def test_a_station_that_moved_is_at_each_place_in_its_time(tmp_path):
     assert list(by_name.lon.values[:2]) == [116.366, 116.5]
     dated = {date(2016, 1, 1): tmp_path / "list-2016*", date(2019, 1, 13): tmp_path / "list-2019*"}
     xr.testing.assert_identical(read_stations(tmp_path / "r.csv", dated), by_name)
+
+
+def test_inspecting_a_table_without_values(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("station,time,pm25\n1001A,2019-01-13 01:00+08:00,\n")
+    assert main(["inspect", "readings", str(tmp_path / "a.csv")]) == 0
+    assert "no hourly PM2.5 readings" in capsys.readouterr().out

@@ -56,7 +56,7 @@ def describe(
         )
     if product == "readings":
         sheets = [sheet for file in find(files) for sheet in read_sheets(file, timezone)]
-        if not sheets:
+        if all(np.isnan(sheet.values).all() for sheet in sheets):
             return "no hourly PM2.5 readings"
         values = np.concatenate([sheet.values[~np.isnan(sheet.values)] for sheet in sheets])
         figures = _figures("pm25", xr.DataArray(values, attrs={"units": "ug m-3"})).split(";")[0]
