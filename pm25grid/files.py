@@ -62,7 +62,7 @@ def patiently(work: Callable[[], T]) -> T:
                     f"a store does not answer; the same command goes on from here ({error})"
                 ) from None
             logging.getLogger("pm25grid").warning(
-                "a store does not answer; trying again in %s s", wait
+                "a store does not answer (%s); trying again in %s s", type(error).__name__, wait
             )
             time.sleep(wait)
 

@@ -91,6 +91,19 @@ def progress(label: str | None, total: float) -> Iterator[Callable[[float], None
             raise
 
 
+@contextmanager
+def _cancelled_on_error(
+    current: distributed.Client | None, futures: Iterable[distributed.Future]
+) -> Iterator[None]:
+    """While a failed future lives, the scheduler answers a new try of its tasks with its error."""
+    try:
+        yield
+    except Exception:
+        if current:
+            current.cancel(list(futures), force=True)
+        raise
+
+
 def _call(function: Sealed[Callable[[Any], T]], item: Sealed[Any]) -> T:
     return function.content(item.content)
 
@@ -106,10 +119,11 @@ def each(label: str | None, function: Callable[[Any], T], items: Sequence[Any]) 
             return results
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}):
             futures = current.compute(calls, optimize_graph=False)
-        for future in distributed.as_completed(futures):
-            if future.status != "finished":
-                future.result()
-            advance(1)
+        with _cancelled_on_error(current, futures):
+            for future in distributed.as_completed(futures):
+                if future.status != "finished":
+                    future.result()
+                advance(1)
         return current.gather(futures)
 
 
@@ -120,23 +134,24 @@ def stream(label: str, total: int, slabs: Iterable[tuple[da.Array, list[tuple[in
     """
     current, count = client(), 0
     waiting = distributed.as_completed() if current else None
-    shares: dict[Any, float] = {}
+    shares: dict[distributed.Future, float] = {}
 
     def drain(limit: int) -> None:
         while waiting is not None and len(shares) > limit:
             future = next(waiting)
             if future.status != "finished":
                 future.result()
-            advance(shares.pop(future.key))
+            advance(shares.pop(future))
 
-    with progress(label, total) as advance:
+    with progress(label, total) as advance, _cancelled_on_error(current, shares):
         for array, blocks in slabs:
             keys = [(array.name, *block) for block in blocks]
             graph = da.optimize(array.__dask_graph__(), keys)
             count += len(keys)
             if current and waiting is not None and keys:
-                shares |= dict.fromkeys(keys, 1 / len(keys))
-                waiting.update(current.get(graph, keys, sync=False))
+                futures = current.get(graph, keys, sync=False)
+                shares |= dict.fromkeys(futures, 1 / len(keys))
+                waiting.update(futures)
                 drain(8 * max(sum(current.nthreads().values()), 4))
             else:
                 dask.threaded.get(graph, keys)

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 
+import dask.array as da
 import fsspec
 import numpy as np
 import psutil
@@ -20,7 +21,7 @@ import xarray as xr
 from conftest import Job
 from moto.server import ThreadedMotoServer
 
-from pm25grid import InputError, files, output
+from pm25grid import InputError, files, output, tasks
 from pm25grid.cli import main
 from pm25grid.cube import store
 
@@ -203,3 +204,18 @@ def test_workers_that_cannot_see_the_output_stop_the_run(job):
         cube.compute()
     with pytest.raises(InputError, match="cannot see"):
         store._Target(str(job.out / ".staging/a/b/c"), {}, None, 0).write([], np.zeros(1))
+
+
+def test_a_new_try_does_not_inherit_a_failed_task(cluster, tmp_path):
+    def read(block):
+        return block + len((tmp_path / "late").read_text())
+
+    def attempt():
+        source = da.zeros(2, chunks=1).map_blocks(read, dtype=float, name="same-every-time")
+        return tasks.stream("", 1, [(source, [(0,), (1,)])])
+
+    with pytest.raises(FileNotFoundError) as kept:  # its traceback holds the failed futures
+        attempt()
+    (tmp_path / "late").write_text("here")
+    assert attempt() == 2
+    assert kept.traceback

@@ -25,7 +25,7 @@ pm25grid run "$work/s3.toml" &
 job=$!
 until [ -d "$work/store/bucket/out/.staging/hourly.zarr" ]; do kill -0 $job; sleep 0.1; done
 kill -9 $minio
-sleep 45
+sleep 25
 start
 wait $job
 python "$(dirname "$0")/same.py" "$work/demo/out" s3://bucket/out
