@@ -74,9 +74,10 @@ def first_trees(peer, count):
 
 def onedal(peer):
     import daal4py
+    import treelite
 
     daal4py.daalinit(1)
-    return daal4py.mb.convert_model(peer).predict
+    return daal4py.mb.convert_model(treelite.sklearn.import_model(peer)).predict
 
 
 def onnx(peer):

@@ -72,7 +72,7 @@ def points(rng, folder, count):
 
 def polygons(rng, folder, count):
     import exactextract
-    import rioxarray  # noqa: F401
+    from exactextract.raster import NumPyRasterSource
 
     box = shapely.box(*GRID.bounds)
     seeds = shapely.multipoints(rng.uniform(GRID.bounds[:2], GRID.bounds[2:], (count, 2)))
@@ -87,9 +87,11 @@ def polygons(rng, folder, count):
     )
 
     def plain():
-        cube = xr.open_zarr(folder / "daily.zarr").rio.write_crs(4326)
+        cube = xr.open_zarr(folder / "daily.zarr")
         for name in NAMES:
-            exactextract.exact_extract(cube[name].astype("f4").load(), features, "mean")
+            maps = enumerate(cube[name].astype("f4").values)
+            days = [NumPyRasterSource(day, *GRID.bounds, name=f"day{i}") for i, day in maps]
+            exactextract.exact_extract(days, features, "mean")
 
     fast = timed(lambda: pm25grid.zonal(folder, path), 2)[1]
     report(

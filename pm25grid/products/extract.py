@@ -49,7 +49,7 @@ def _series(cube: xr.Dataset, job: tuple[slice, slice, slice, np.ndarray]) -> di
 
 def series(cube: xr.Dataset, cells: np.ndarray) -> dict[str, np.ndarray]:
     """MEASURES (step, point) at flat cells; NaN for -1."""
-    out = {name: np.full((cube.sizes["time"], len(cells)), np.nan, np.float32) for name in MEASURES}
+    out = {name: np.full((cube.sizes["time"], len(cells)), np.nan, "f4", "F") for name in MEASURES}
     inside = np.flatnonzero(cells >= 0)
     for rows, cols, which, local in blocks(Grid.of(cube), cells[inside]):
         jobs = [(steps, rows, cols, local) for steps in slabs(cube)]
@@ -186,32 +186,25 @@ def _all_steps(cube: xr.Dataset, points: Points) -> pd.DataFrame:
             f"{points.label}: {count:,} points × {len(days):,} steps is past the limit of "
             f"{MOST_ROWS:,} rows; split the table, or ask for means with the columns start and end"
         )
-    found, table = (
-        {name: values.T.ravel() for name, values in series(cube, points.cells).items()},
-        points.table,
-    )
-    # Categories keep a point's text from being stored once for every step.
-    point, step = (
-        np.repeat(np.arange(count, dtype="i4"), len(days)),
-        np.tile(np.arange(len(days), dtype="i4"), count),
-    )
-    status = np.isnan(found["pm25"]).astype("i1")
+    found = {name: values.T.ravel() for name, values in series(cube, points.cells).items()}
+    status = np.isnan(found["pm25"]).view("i1")
+    keep: Any = slice(None)
     if dates:  # hours of the days asked for; a row with none of them is still reported
         first, last = (dates.get("date", dates.get(name)) for name in ("start", "end"))
-        keep = ~((days < first[:, None]) | (days > last[:, None]))  # type: ignore[index]
-        status[(absent := np.flatnonzero(~keep.any(axis=1)) * len(days))] = 2
-        keep.ravel()[absent] = True
-        point, step, status, found = (
-            point[keep.ravel()],
-            step[keep.ravel()],
-            status[keep.ravel()],
-            {n: v[keep.ravel()] for n, v in found.items()},
-        )
-    times = {
-        name: pd.Categorical.from_codes(np.where(status == 2, -1, step), values)
-        for name, values in time_columns(cube, np.arange(len(days))).items()
-    }
-    return beside(table.astype("category").iloc[point], times | found | {"status": status})
+        wanted = ~((days < first[:, None]) | (days > last[:, None]))  # type: ignore[index]
+        absent, keep = np.flatnonzero(~wanted.any(axis=1)) * len(days), wanted.ravel()
+        status[absent], keep[absent] = 2, True
+    own: dict[str, Any] = {}
+    # Categories keep a time, or a point's text, from being stored in full on every row.
+    for name, values in time_columns(cube, np.arange(len(days))).items():
+        times = pd.Categorical(values)
+        codes = np.tile(times.codes, count)
+        codes[status == 2] = -1
+        own[name] = pd.Categorical.from_codes(codes[keep], dtype=times.dtype)
+    own |= {name: values[keep] for name, values in (found | {"status": status}).items()}
+    given = [pd.Categorical(column).repeat(len(days))[keep] for _, column in points.table.items()]
+    table = pd.DataFrame(dict(enumerate(given)), copy=False).set_axis(points.table.columns, axis=1)
+    return beside(table, own)
 
 
 def extract(

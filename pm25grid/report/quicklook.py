@@ -40,6 +40,7 @@ def quicklook(output: str, cube: xr.Dataset, stations: xr.Dataset) -> bytes:
 
     with styled():
         figure, axes = map_panels(grid, 3)
+        figure.set_size_inches(1.5 * figure.get_size_inches())
         figure.suptitle(
             f"{cube.attrs['title']} ({cube.attrs['model']}); dots are the stations' readings"
         )
