@@ -211,11 +211,12 @@ def test_a_new_try_does_not_inherit_a_failed_task(cluster, tmp_path):
         return block + len((tmp_path / "late").read_text())
 
     def attempt():
-        source = da.zeros(2, chunks=1).map_blocks(read, dtype=float, name="same-every-time")
+        source = da.zeros(2, chunks=1).map_blocks(read, dtype=float, name=tmp_path.name)
         return tasks.stream("", 1, [(source, [(0,), (1,)])])
 
     with pytest.raises(FileNotFoundError) as kept:  # its traceback holds the failed futures
         attempt()
     (tmp_path / "late").write_text("here")
+    time.sleep(files.OUTAGE_WAITS[0])  # as a run does, before it tries again
     assert attempt() == 2
     assert kept.traceback
