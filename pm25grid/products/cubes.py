@@ -100,6 +100,12 @@ def measures(
     return {n: picked.get(n, picked["pm25"] * np.nan).values.astype(np.float32) for n in MEASURES}
 
 
+def averaged(sums: np.ndarray) -> dict[str, np.ndarray]:
+    """MEASURES from (measure, [sum, weight], ...). NaN where there is no weight."""
+    means = sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], np.nan)
+    return dict(zip(MEASURES, means, strict=True))
+
+
 def blocks(grid: Grid, cells: np.ndarray) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
     """For each block with some of the flat cells: its window, which they are, and where in it."""
     rows, cols = np.divmod(cells, grid.nx)

@@ -13,6 +13,7 @@ from pm25grid.grid import DAY, Grid
 from pm25grid.products.cubes import (
     MEASURES,
     CubeLike,
+    averaged,
     blocks,
     days_of,
     is_hourly,
@@ -149,9 +150,7 @@ def _windows(
     ):
         np.add.at(sums.T, result[job[-1]], part.T)
 
-    found = dict(
-        zip(MEASURES, sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], np.nan), strict=True)
-    )
+    found = averaged(sums)
     count, wanted = sums[0, 1], ((until - since) / DAY + 1).ravel()
     for side in ("pm25_lower", "pm25_upper"):
         found[side] = found["pm25"] + (found[side] - found["pm25"]) * narrowing(count)

@@ -20,6 +20,7 @@ from pm25grid.kernels.coverage import coverage
 from pm25grid.products.cubes import (
     MEASURES,
     CubeLike,
+    averaged,
     blocks,
     days_of,
     measures,
@@ -82,9 +83,7 @@ def weighted_means(
     sums = np.zeros((len(MEASURES), 2, table.shape[0], cube.sizes["time"]))
     for job, found in streamed(label, partial(_weighted, cube), list(jobs())):
         sums[:, :, job[-1], job[0]] += found
-    return dict(
-        zip(MEASURES, sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], np.nan), strict=True)
-    ), sums[0, 1]
+    return averaged(sums), sums[0, 1]
 
 
 def _density(cube: xr.Dataset, population: str | PathLike[str] | None) -> np.ndarray | None:
