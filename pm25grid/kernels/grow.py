@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from pm25grid.kernels.forest import node
 from pm25grid.kernels.lanes import inlined, kernel
 
 U = np.uint32
 
 
 @inlined
-def _bits(number: Any) -> np.uint64:
-    return np.uint64(np.float32(number).view(np.uint32))
+def _bits(number: Any) -> np.uint32:
+    return np.float32(number).view(np.uint32)
 
 
 @inlined
@@ -94,8 +95,7 @@ def grow_tree(
         )
         threshold = np.float32(np.inf if np.isnan(high) else low / 2 + high / 2)
         threshold = low if threshold >= high else threshold
-        test = np.uint64(2 * feature + side) << np.uint64(32)
-        nodes[place] = _bits(threshold) | test | np.uint64(free) << np.uint64(33 + feature_bits)
+        nodes[place] = node(_bits(threshold), 2 * feature + side, free, feature_bits)
         gains[feature] += best - total * total / weight
         for row in rows[feature, start:stop]:
             goes_left[row] = x[feature, row] <= threshold or (side and np.isnan(x[feature, row]))

@@ -12,6 +12,7 @@ import numpy as np
 
 SIDE = 8
 LANES = SIDE * SIDE
+STRIP = 4
 
 kernel: Any = partial(numba.njit, nogil=True, cache=True, error_model="numpy")
 inlined: Any = partial(numba.njit, forceinline=True, error_model="numpy")
@@ -20,14 +21,17 @@ inlined: Any = partial(numba.njit, forceinline=True, error_model="numpy")
 def grid_tiles(ny: int, nx: int, row: int = 0, col: int = 0) -> np.ndarray:
     """Flat cell indices (tile, lane) covering a grid. Edge tiles repeat their outermost cells.
 
-    Tiles start on multiples of SIDE, when the grid's first cell is numbered (row, col).
+    Tiles start on multiples of SIDE, when the grid's first cell is numbered (row, col). They wind
+    to and fro in strips STRIP tiles high, so any STRIP² in a row make about a square.
     """
     rows, cols = (
         np.clip(np.arange(-(-(n + skip) // SIDE) * SIDE) - skip, 0, n - 1)
         for n, skip in ((ny, row % SIDE), (nx, col % SIDE))
     )
     tiles = rows.reshape(-1, 1, SIDE, 1) * nx + cols.reshape(1, -1, 1, SIDE)
-    return tiles.reshape(-1, LANES)
+    down, across = np.indices(tiles.shape[:2]).reshape(2, -1)
+    strip, pair = down // STRIP, (across + col // SIDE) // 2
+    return tiles.reshape(-1, LANES)[np.lexsort((np.where(strip % 2, -pair, pair), strip))]
 
 
 def row_tiles(n: int) -> np.ndarray:
@@ -36,8 +40,8 @@ def row_tiles(n: int) -> np.ndarray:
 
 
 @inlined
-def aligned(n: int) -> np.ndarray:
+def aligned(n: int, cleared: bool = True) -> np.ndarray:
     """Room for n float32 that starts on a cache line."""
-    room = np.zeros(n + 16, np.float32)
+    room = np.zeros(n + 16, np.float32) if cleared else np.empty(n + 16, np.float32)
     skip = (16 - np.int64(room.ctypes.data) // 4 % 16) % 16
     return room[skip : skip + n]

@@ -93,11 +93,16 @@ def where_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     )
 
 
+def as_bits(builder: Any, truths: Any) -> Any:
+    """A vector of up to 64 booleans as the low bits of one word."""
+    return builder.zext(builder.bitcast(truths, ir.IntType(truths.type.count)), ir.IntType(64))
+
+
 @intrinsic
 def at_most(_: Any, a: Any, b: Any) -> Any:
-    """A uint64 with bit i set where a <= b in lane i of 64; never for NaN."""
+    """A uint64 with bit i set where a <= b in lane i; never for NaN."""
     return _lanewise(
-        lambda c, a, b: c.bitcast(c.fcmp_ordered("<=", a, b), ir.IntType(LANES)),
+        lambda c, a, b: as_bits(c, c.fcmp_ordered("<=", a, b)),
         a,
         b,
         result=types.uint64,
@@ -153,7 +158,7 @@ def _exponent(_: Any, x: Any) -> Any:
     return _lanewise(emit, x)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
 
 
@@ -165,7 +170,7 @@ def loader(width: int) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             pointer = context.get_value_type(signature.return_type).as_pointer()
             return builder.load(
-                builder.bitcast(_address(context, builder, array, *args), pointer), align=4
+                builder.bitcast(address(context, builder, array, *args), pointer), align=4
             )
 
         return Vector(width)(array, types.intp), generate
@@ -191,7 +196,7 @@ load, full = loader(LANES), filler(LANES)
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        place = _address(context, builder, array, *args[:2])
+        place = address(context, builder, array, *args[:2])
         builder.store(args[2], builder.bitcast(place, args[2].type.as_pointer()), align=4)
 
     return types.void(array, types.intp, vector), generate
@@ -208,7 +213,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(
             call,
             [
-                builder.bitcast(_address(context, builder, array, *args), pointer),
+                builder.bitcast(address(context, builder, array, *args), pointer),
                 _INT(0),
                 _INT(3),
                 _INT(1),

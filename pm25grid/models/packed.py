@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pm25grid.errors import InputError
-from pm25grid.kernels import forest
-from pm25grid.kernels.lanes import grid_tiles, row_tiles
+from pm25grid.kernels import forest, patches
+from pm25grid.kernels.lanes import grid_tiles
 
 
 def feature_bits(n_features: int) -> int:
@@ -97,7 +97,7 @@ class PackedForest:
         if self.feature_names and columns is not None and tuple(columns) != self.feature_names:
             raise InputError(f"expected the columns {self.feature_names}, got {tuple(columns)}")
         table = self._checked(rows, "(row, feature)", ndim=2, axis=1)
-        return self.predict_tiles(table.T, row_tiles(len(table)), device)
+        return self.predict_tiles(table.T, None, device)
 
     def _checked(self, values: ArrayLike, layout: str, ndim: int, axis: int) -> np.ndarray:
         array = np.ma.filled(np.ma.asarray(values, dtype=np.float32), np.nan)
@@ -108,19 +108,18 @@ class PackedForest:
         return array
 
     def predict_tiles(
-        self, features: np.ndarray, tiles: np.ndarray, device: str = "cpu"
+        self, features: np.ndarray, tiles: np.ndarray | None, device: str = "cpu"
     ) -> np.ndarray:
-        """float32 (feature, cell) at the cells of some tiles (tile, 64), unchecked; 0 elsewhere."""
-        out = np.zeros(features.shape[1], np.float32)
+        """float32 (feature, cell), unchecked: at least in a grid's tiles, or as rows without."""
         if device != "cpu":
             from pm25grid import gpu
 
-            out[tiles.ravel()] = gpu.trees(self, features[:, tiles.ravel()], device)
-            return out
+            return gpu.trees(self, features, device)
         # Read-only views give mapped and in-memory forests one compiled signature.
-        features = np.ascontiguousarray(features)
-        views = [np.asarray(array).view() for array in (features, tiles, self.nodes, self.roots)]
+        views = [np.ascontiguousarray(array).view() for array in (features, self.nodes, self.roots)]
         for view in views:
             view.flags.writeable = False
-        forest.predict(*views, feature_bits(self.n_features), out)
-        return out
+        features, nodes, roots = views
+        if tiles is None:
+            return forest.predict(features, nodes, roots, feature_bits(self.n_features))
+        return patches.predict(features, tiles, nodes, roots, feature_bits(self.n_features))

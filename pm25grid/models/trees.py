@@ -82,9 +82,9 @@ class Trees:
         out = np.zeros(query.shape, np.float32)
         for hours, tiles in query.slabs():
             stack = np.stack([layer[hours].ravel() for layer in layers], dtype=np.float32)
-            out[hours] = self.forest.predict_tiles(stack, tiles, query.device).reshape(
-                -1, query.shape[1]
-            )
+            out[hours] = self.forest.predict_tiles(
+                stack, tiles if query.grid else None, query.device
+            ).reshape(-1, query.shape[1])
         return out
 
     def state(self) -> dict[str, Any]:

@@ -1,0 +1,191 @@
+"""A regression forest applied to a grid, a patch of 32 × 32 cells at a time.
+
+Neighbouring cells share most of their path down a tree. So a tree is walked once per patch, with a
+bit mask of the cells still on the path. At most nodes the threshold lies outside the patch's range,
+and the mask passes on untouched. At the others, `bitmaps` splits it.
+
+Several trees go down a level together. A level is a few short loops without a branch, and those
+that decide where to write are kept apart from those that wait for memory. That lets the processor
+overlap many nodes.
+
+A step of the walk is one uint64: the node's place in the forest, above the mask's row (16 bits)
+and the tree's place in its group (8 bits).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pm25grid.kernels import bitmaps
+from pm25grid.kernels.bitmaps import CELLS, going_left, rank_of
+from pm25grid.kernels.forest import child_of, number_of, test_of
+from pm25grid.kernels.lanes import LANES, aligned, inlined, kernel
+from pm25grid.kernels.masks import WORDS, get, occupied, ones, put
+from pm25grid.kernels.vectors import load, prefetch, store, where_bit
+
+U = np.uint64
+GROUP = 16  # trees in one walk
+BATCH = 4  # patches that a group serves while its nodes are in the cache
+SORTED = 2**19  # values in one call to NumPy's sort
+ROOM = GROUP * CELLS + 2  # a tree's masks are disjoint and not empty, so one a cell at most
+
+
+class Room(NamedTuple):
+    steps: np.ndarray  # of the current level
+    splits: np.ndarray  # those of them that need the index
+    leaves: np.ndarray  # steps that have ended
+    words: np.ndarray  # by step: its node,
+    ahead: np.ndarray  # its next step,
+    notes: np.ndarray  # and what one loop hands to the next
+    masks: np.ndarray
+    rests: np.ndarray  # by split: the mask that goes right
+    values: np.ndarray  # (tree, cell): the leaves' values
+
+
+@inlined
+def _place(step: np.uint64) -> np.uint64:
+    return step >> U(24)
+
+
+@inlined
+def _row(step: np.uint64) -> np.uint64:
+    return step >> U(8) & U(0xFFFF)
+
+
+@inlined
+def _tree(step: np.uint64) -> np.uint64:
+    return step & U(0xFF)
+
+
+@inlined
+def _moved(step: np.uint64, place: np.uint64) -> np.uint64:
+    return place << U(24) | step & U(0xFFFFFF)
+
+
+@inlined
+def _masks(count: int) -> np.ndarray:
+    return aligned(2 * count * WORDS, False).view(U)
+
+
+@kernel
+def _descend(
+    values: np.ndarray,
+    table: np.ndarray,
+    limits: np.ndarray,
+    nodes: np.ndarray,
+    roots: np.ndarray,
+    bits: int,
+    room: Room,
+) -> np.uint64:
+    """Walk some trees for one patch, into `room.leaves`. Returns how many those are."""
+    steps, splits, leaves, words, ahead, notes, masks, rests, _ = room
+    level, free, ended = U(len(roots)), U(len(roots)), U(0)
+    for tree in range(level):
+        steps[tree] = _moved(tree << U(8) | tree, U(roots[tree]))
+        put(masks, tree, get(table, bitmaps.EVERY))
+    while level:
+        for i in range(level):
+            words[i] = word = nodes[_place(steps[i])]
+            ahead[i] = child = U(roots[_tree(steps[i])]) + child_of(word, bits)
+            notes[i] = limits[test_of(word, bits)]
+            prefetch(nodes, child)
+            prefetch(nodes, child + U(1))  # one pair in eight straddles two cache lines
+        for i in range(level):
+            right = number_of(words[i]) < number_of(notes[i])
+            left = number_of(words[i]) >= number_of(notes[i] >> U(32))
+            leaf = child_of(words[i], bits) == 0
+            ahead[i] = _moved(steps[i], ahead[i] + U(right))
+            notes[i] = U((left | right) & ~leaf) | U(leaf) << U(1)
+        passed, split = U(0), U(0)
+        for i in range(level):
+            step, kind = steps[i], notes[i]
+            steps[passed], splits[split], leaves[ended] = ahead[i], step, step
+            passed, split, ended = (
+                passed + (kind & U(1)),
+                split + U(kind == 0),
+                ended + (kind >> U(1)),
+            )
+
+        for i in range(split):
+            words[i] = word = nodes[_place(splits[i])]
+            notes[i] = rank_of(values, test_of(word, bits), number_of(word))
+            splits[i] = _moved(splits[i], U(roots[_tree(splits[i])]) + child_of(word, bits))
+        for i in range(split):
+            mask = get(masks, _row(splits[i]))
+            left = mask & going_left(table, test_of(words[i], bits), notes[i])
+            put(rests, i, mask ^ left)
+            notes[i] = U(occupied(left) != 0) | U(occupied(mask ^ left) != 0) << U(1)
+        for i in range(split):
+            step, both, rest = splits[i], notes[i] == 3, get(rests, i)
+            put(masks, _row(step) if both else U(ROOM - 1), get(masks, _row(step)) ^ rest)
+            put(masks, free, rest)
+            steps[passed] = _moved(step, _place(step) + U(notes[i] == 2))
+            steps[passed + U(1)] = _moved(free << U(8) | _tree(step), _place(step) + U(1))
+            passed, free = passed + U(1) + U(both), free + U(both)
+        level = passed
+    return ended
+
+
+@kernel
+def _add_leaves(
+    nodes: np.ndarray, count: np.uint64, trees: int, room: Room, total: np.ndarray
+) -> None:
+    """Each round takes one more of the few words that a leaf's mask occupies."""
+    leaves, notes, masks, values = room.leaves, room.notes, room.masks, room.values
+    for i in range(count):
+        notes[i] = occupied(get(masks, _row(leaves[i])))
+        leaves[i] = _moved(leaves[i], nodes[_place(leaves[i])])  # the value, in place of its place
+    while count:
+        waiting, count = count, U(0)
+        for i in range(waiting):
+            leaf, others = leaves[i], notes[i] & notes[i] - U(1)
+            word = ones((notes[i] ^ others) - U(1))
+            at, cells = (
+                _tree(leaf) * U(CELLS) + word * U(LANES),
+                masks[_row(leaf) * U(WORDS) + word],
+            )
+            store(values, at, where_bit(cells, number_of(_place(leaf)), load(values, at)))
+            leaves[count], notes[count] = leaf, others
+            count += U(others != 0)
+    for tree in range(U(trees)):
+        for cell in range(U(CELLS)):
+            total[cell] += values[tree * U(CELLS) + cell]
+
+
+@kernel
+def _totals(keys: np.ndarray, nodes: np.ndarray, roots: np.ndarray, bits: int) -> np.ndarray:
+    """The trees' sum (patch, cell), from sorted keys (patch, feature, cell)."""
+    width, lists = keys.shape[1], np.empty((6, ROOM + 64), U)
+    room = Room(
+        lists[0], lists[1], lists[2], lists[3], lists[4], lists[5],
+        _masks(ROOM), _masks(ROOM), aligned(GROUP * CELLS),
+    )  # fmt: skip
+    values = aligned(BATCH * width * bitmaps.VALUES, False).reshape(BATCH, -1)
+    tables = _masks(BATCH * width * bitmaps.MASKS).reshape(BATCH, -1)
+    limits, totals = np.empty((BATCH, 2 * width, 2), np.float32), np.zeros((len(keys), CELLS))
+    pairs = limits.view(U).reshape(BATCH, -1)
+    for first in range(0, len(keys), BATCH):
+        batch = range(min(BATCH, len(keys) - first))
+        for p in batch:
+            bitmaps.build(keys[first + p], values[p], tables[p], limits[p])
+        for tree in range(0, len(roots), GROUP):
+            group = roots[tree : tree + GROUP]
+            for p in batch:
+                count = _descend(values[p], tables[p], pairs[p], nodes, group, bits, room)
+                _add_leaves(nodes, count, len(group), room, totals[first + p])
+    return totals
+
+
+def predict(
+    features: np.ndarray, tiles: np.ndarray, nodes: np.ndarray, roots: np.ndarray, feature_bits: int
+) -> np.ndarray:
+    """The trees' mean for `features` (feature, cell) at the cells of some tiles; 0 elsewhere."""
+    out = np.zeros(features.shape[1], np.float32)
+    patches = np.append(tiles, tiles[-1:].repeat(-len(tiles) % WORDS, axis=0)).reshape(-1, CELLS)
+    size = max(SORTED // (len(features) * CELLS * BATCH), 1) * BATCH
+    for first in range(0, len(patches), size):
+        cells = patches[first : first + size]
+        keys = bitmaps.sort_keys(features, cells)
+        keys.sort()
+        out[cells] = _totals(keys, nodes, roots, feature_bits) / len(roots)
+    return out
