@@ -1,17 +1,25 @@
 """Time stamps as features, in China Standard Time."""
 
 import numpy as np
-import pandas as pd
 
 from pm25grid.grid import HOUR, UTC_OFFSET
 
 
+def _local(times: np.ndarray) -> list[np.ndarray]:
+    """The year, month, day and hour in which UTC hour-ending stamps start."""
+    return [(times + UTC_OFFSET - HOUR).astype(f"M8[{unit}]") for unit in "YMDh"]
+
+
+def _count(small: np.ndarray, large: np.ndarray) -> np.ndarray:
+    return (small - large).astype(np.float32)[:, None] + 1
+
+
 def calendar(times: np.ndarray) -> dict[str, np.ndarray]:
     """Month, day and hour (1 to 24) of UTC hour-ending stamps, each as (hour, 1)."""
-    start = pd.DatetimeIndex(times + UTC_OFFSET - HOUR)
-    parts = {"month": start.month, "day": start.day, "hour": start.hour + 1}
-    return {name: np.asarray(part, np.float32)[:, None] for name, part in parts.items()}
+    year, month, day, hour = _local(times)
+    return {"month": _count(month, year), "day": _count(day, month), "hour": _count(hour, day)}
 
 
 def day_of_year(times: np.ndarray) -> np.ndarray:
-    return np.asarray(pd.DatetimeIndex(times + UTC_OFFSET - HOUR).dayofyear, np.float32)[:, None]
+    year, _, day, _ = _local(times)
+    return _count(day, year)

@@ -14,7 +14,7 @@ import numpy as np
 from pm25grid.features.network import separations
 from pm25grid.features.query import Query
 from pm25grid.grid import Grid, cartesian, centre_of
-from pm25grid.kernels import kriging
+from pm25grid.kernels import kriging, sight
 from pm25grid.kernels.lanes import SIDE
 from pm25grid.kernels.transport import shifts
 
@@ -88,7 +88,7 @@ class Kriging:
         for corner in anchors.T:
             np.logical_or.at(wanted, corner, query.wanted_tiles)
         order = np.argsort((apart**2).sum(axis=-1), axis=1, kind="stable")
-        used = kriging.choose(order, wanted, query.active, self.neighbours)
+        used = sight.choose(order, wanted, query.active, self.neighbours)
 
         own = np.zeros((0, *used.shape), np.float32)
         if series is not None:

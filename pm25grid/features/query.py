@@ -10,8 +10,11 @@ import numpy as np
 
 from pm25grid.features.network import Network
 from pm25grid.grid import Grid, cartesian, great_circle
+from pm25grid.kernels import sight
 from pm25grid.kernels.lanes import grid_tiles, row_tiles
 from pm25grid.kernels.neighbours import FAR, nearest
+
+_ONE_CELL = row_tiles(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +68,19 @@ class Query:
         cls, network: Network, station: int, hours: np.ndarray, hidden_km: np.ndarray | float = 0
     ) -> Self:
         """A station's rows, blind to itself and to the stations within `hidden_km` (per row)."""
-        here = slice(station, station + 1)
-        covariates = {name: table[hours, here] for name, table in network.covariates.items()}
-        query = cls.at(network, hours, network.lon[here], network.lat[here], covariates)
-        km = network.separations[station].copy()
-        km[station] = -1
-        return replace(query, active=query.active & (km >= np.reshape(hidden_km, (-1, 1))))
+        here, sites = slice(station, station + 1), network.sites
+        hidden = np.full(len(hours), hidden_km, np.float32)
+        return cls(
+            network,
+            hours,
+            np.arange(len(sites)),
+            sight.beyond(network.basis, hours, network.separations[station], station, hidden),
+            network.lon[here],
+            network.lat[here],
+            sites[station].reshape(3, 1),
+            _ONE_CELL,
+            {name: table[hours, here] for name, table in network.covariates.items()},
+        )
 
     @property
     def times(self) -> np.ndarray:
@@ -113,18 +123,9 @@ class Query:
 
         Places count that lie within `margin_km` of the cells. This only saves time.
         """
-        centre = self.points.mean(axis=1)
-        radius = np.linalg.norm(self.points.T - centre, axis=1).max() + margin_km
-        away = np.linalg.norm(self.sites - centre, axis=1)
-        order = np.argsort(away)
-        for count in (4 * rank + 64, len(order)):  # most hours need only the first few
-            active = self.active[:, order[:count]]
-            seen = active.cumsum(axis=1, dtype=np.int32)
-            if (seen[:, -1] >= rank).all():
-                break
-        needed = away[order[:count]][(active & (seen <= rank)).any(axis=0)]
-        keep = away <= needed.max(initial=0) + 2 * radius + 1
-        active = np.ascontiguousarray(self.active[:, keep])
+        away, radius = sight.from_centre(self.points, self.network.sites, self.stations)
+        slack = 2 * (radius + margin_km) + 1
+        keep, active = sight.within_reach(away, np.argsort(away), self.active, rank, slack)
         return replace(self, stations=self.stations[keep], active=active)
 
     def distance(self) -> np.ndarray:
@@ -138,9 +139,6 @@ class Query:
         """Stations and km (hour, count) nearest to a query of one cell; FAR where too few."""
         near = self.near(count)
         km = great_circle(near.sites, near.points[:, 0])
-        order = np.argsort(km, kind="stable")
-        active = np.pad(near.active[:, order], ((0, 0), (0, count)))
-        first = np.argsort(~active, axis=1, kind="stable")[:, :count]
-        found = np.take_along_axis(active, first, axis=1)
-        stations, km = (np.pad(array[order], (0, count))[first] for array in (near.stations, km))
-        return stations, np.where(found, km, FAR)
+        order, every = np.argsort(km, kind="stable")[None], np.ones((1, len(self.hours)), bool)
+        used = sight.choose(order, every, near.active, count)[0]
+        return np.append(near.stations, 0)[used], np.append(km, FAR)[used]

@@ -49,24 +49,6 @@ def _dual(system: np.ndarray, n: int, channels: int, means: np.ndarray) -> None:
 
 
 @kernel
-def choose(
-    order: np.ndarray, wanted: np.ndarray, active: np.ndarray, neighbours: int
-) -> np.ndarray:
-    """The nearest active sites (anchor, hour, k), from `order` (anchor, site); -1 where unused."""
-    used = np.full((*wanted.shape, neighbours), -1, np.int32)
-    for anchor in range(len(order)):
-        for hour in np.nonzero(wanted[anchor])[0]:
-            n = 0
-            for site in order[anchor]:
-                if active[hour, site]:
-                    used[anchor, hour, n] = site
-                    n += 1
-                    if n == neighbours:
-                        break
-    return used
-
-
-@kernel
 def solve(
     used: np.ndarray,
     hours: np.ndarray,  # each hour's place in the network's arrays

@@ -214,8 +214,8 @@ class Model:
         kinds = query.network.basis
         km = distance = query.only(kinds == Basis.READINGS).distance()
         basis = np.full(query.shape, Basis.READINGS, np.uint8)
-        if (stand_ins := kinds > Basis.READINGS).any():
-            km = np.fmin(distance, query.only(stand_ins).distance())
+        if (kinds > Basis.READINGS).any():
+            km = query.distance()
             basis[km != distance] = Basis.FILLED_IN_TIME
             basis[(kinds[query.hours] == Basis.CLIMATOLOGY).any(axis=1)] = Basis.CLIMATOLOGY
         basis *= self.uses_stations

@@ -65,8 +65,9 @@ class Widths:
         def loss(weights: np.ndarray, error: np.ndarray) -> tuple[float, np.ndarray]:
             """The pinball loss of log errors, rounded off. It weighs every row alike."""
             miss = (error - np.einsum("f,fn->n", weights, x)) / 0.03
-            slope = 0.5 * (1 + np.tanh(miss / 2)) - tail
-            value = 0.03 * (np.logaddexp(0, miss) - tail * miss).mean() + penalty @ weights**2 / 20
+            turn = np.tanh(miss / 2)
+            slope, bend = 0.5 * (1 + turn) - tail, np.maximum(miss, 0) - np.log(0.5 + abs(turn) / 2)
+            value = 0.03 * (bend - tail * miss).mean() + penalty @ weights**2 / 20
             return value, penalty * weights / 10 - np.einsum("fn,n->f", x, slope) / len(error)
 
         sides = [np.log(np.maximum(side * errors, 0.01)) for side in (-1, 1)]

@@ -16,13 +16,15 @@ TREES_A_TASK = 10
 
 
 def _grow(
-    x: np.ndarray, y: np.ndarray, tries: int, leaf: int, draws: int, batch: tuple[int, int]
+    x: np.ndarray,
+    order: np.ndarray,
+    y: np.ndarray,
+    tries: int,
+    leaf: int,
+    draws: int,
+    batch: tuple[int, int],
 ) -> tuple[PackedForest, np.ndarray]:
-    rng, order = (
-        np.random.default_rng(batch[1]),
-        np.argsort(x, axis=1, kind="stable").astype(np.uint32),
-    )
-    trees, shares = [], np.zeros(len(x))
+    rng, trees, shares = np.random.default_rng(batch[1]), [], np.zeros(len(x))
     for _ in range(batch[0]):
         counts = np.bincount(rng.integers(len(y), size=draws), minlength=len(y))
         nodes, gains = grow_tree(x, order, y, counts, tries, leaf, feature_bits(len(x)), rng)
@@ -55,9 +57,9 @@ class Trees:
         """
         draws = int(min(len(y), most_draws))
         check_size(2 * draws, len(names))
-        work = partial(
-            _grow, np.ascontiguousarray(x.T, np.float32), y.astype(float), tries, leaf, draws
-        )
+        columns = np.ascontiguousarray(x.T, np.float32)
+        order = np.argsort(columns, axis=1, kind="stable").astype(np.uint32)
+        work = partial(_grow, columns, order, y.astype(float), tries, leaf, draws)
         batches = [
             (len(batch), int(rng.integers(2**32)))
             for batch in tasks.batched(range(trees), TREES_A_TASK)

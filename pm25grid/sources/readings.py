@@ -74,7 +74,7 @@ def _stamps(label: str, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return clock[codes], np.array([moment.utcoffset() for moment in moments], "m8[ns]")[codes]
 
 
-def _wide(table: Table) -> Sheet:
+def _wide(table: Table, hours: np.ndarray | None) -> Sheet:
     """Stamps are Beijing time and end the hour. The `date` column counts, not the file's name."""
     places, separator, width = locate(table.header[:5], _WIDE), table.separator, len(table.header)
     columns = [i for i, code in enumerate(table.header) if code and i not in places.values()]
@@ -96,9 +96,12 @@ def _wide(table: Table) -> Sheet:
     date, hour = (
         pd.Series(texts[:, places[name]], list(rows), object) for name in ("date", "hour")
     )
+    times = _stamps(table.label, date)[0] + _hours(table.label, hour) - UTC_OFFSET
+    if hours is not None and not np.isin(times, hours).any():
+        return Sheet(times[:0], [], np.zeros((0, 0), np.float32))
     values = pd.Series(texts[:, columns].ravel(), np.repeat(list(rows), len(columns)), object)
     return Sheet(
-        _stamps(table.label, date)[0] + _hours(table.label, hour) - UTC_OFFSET,
+        times,
         [table.header[i].upper() for i in columns],
         numbers(table.label, values).reshape(len(rows), len(columns)).astype(np.float32),
     )
@@ -163,7 +166,7 @@ def read_sheets(
                 "date, hour, type and station codes, or station, time and pm25"
             )
         for table in tables:
-            sheet = _wide(table) if _is_wide(table.header) else _long(table, zone, stamp)
+            sheet = _wide(table, hours) if _is_wide(table.header) else _long(table, zone, stamp)
             keep = slice(None) if hours is None else np.isin(sheet.times, hours)
             sheets.append(Sheet(sheet.times[keep], sheet.codes, sheet.values[keep]))
     return [sheet for sheet in sheets if len(sheet.times)]
