@@ -1,127 +1,139 @@
-"""Whole jobs against the plain Dask stack. Both sides get all cores, as threads of one process.
+"""Whole jobs against the plain Dask stack. Each run is a new process, and gets all cores.
 
-With --pipeline, its first week trains and its last day is predicted. It needs a DEM.
+Our side is all that a user waits for: it checks the source files again, and also writes the
+intervals, the flags, the daily cube and the picture, or scores two baselines.
+--pipeline needs a DEM. Its first 30 days train, and the last of them are predicted.
 """
 
-import pickle
+import json
 import shutil
-import subprocess
-import sys
 import tempfile
 from datetime import timedelta
 from pathlib import Path
 
+import engines
+import joblib
 import numpy as np
-import plain
-from common import report, timed
-from sklearn.ensemble import RandomForestRegressor
-from watch import watch
+import pandas as pd
+import scene
+import xarray as xr
+from common import COMMAND, report_runs, script, watched
 
+import pm25grid
 from pm25grid import Pipeline
 from pm25grid.demo import write_demo
 from pm25grid.evaluate.folds import make_folds
 from pm25grid.models.training import near_area
-from pm25grid.settings import ModelSettings, Span
-
-PREDICT = """
-import sys, time, pm25grid.cluster, pm25grid.predict, pm25grid.cube.store as store
-out = sys.argv[1]
-inputs = store.open_store(out + "/inputs.zarr")
-stations = store.open_store(out + "/stations.zarr", False)
-with pm25grid.cluster.connected():
-    pm25grid.predict.write_cubes(out, pm25grid.load_model(out + "/model"), inputs, stations, {})
-"""
 
 
-def variant(base, folder, **model):
-    week = Span(
-        start=base.settings.start, end=min(base.settings.start + timedelta(6), base.settings.end)
+def spelled(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f'"{k}" = {spelled(v)}' for k, v in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+class Job:
+    """`base` with another model, trained on its first days, and predicting the last of those."""
+
+    def __init__(self, base, folder, training, days, **model):
+        start = base.settings.start
+        end = min(start + timedelta(training - 1), base.settings.end)
+        table = base.settings.model_dump(mode="json", exclude_defaults=True) | {
+            "output": str(folder),
+            "training": {"start": str(start), "end": str(end)},
+            "start": str(end - timedelta(days - 1)),
+            "end": str(end),
+            "model": {"aod": "none", **model},
+        }
+        for entry in (table["stations"], *table["sources"].values()):
+            for key in entry.keys() & {"files", "readings", "locations"}:
+                entry[key] = located(entry[key], base.folder)
+        self.folder, self.file = folder, folder.with_suffix(".toml")
+        self.file.write_text("".join(f"{k} = {spelled(v)}\n" for k, v in table.items()), "utf-8")
+        self.pipeline = Pipeline.load(self.file, progress=False)
+
+    def runs(self, step):
+        """`watched` by interface, each without the cubes of the last."""
+        scheme = ["--scheme", "site"] * (step == "validate")
+        call = f"import pm25grid; pm25grid.Pipeline.load({{}}).{step}(*{scheme[1:]})"
+        commands = {"command": [*COMMAND, step, self.file, *scheme], "Python": script(call, self.file)}
+        results = {}
+        for interface, command in commands.items():
+            for name in ("hourly", "daily"):
+                shutil.rmtree(self.folder / f"{name}.zarr", ignore_errors=True)
+            results[interface] = watched(command)
+        return results
+
+    def plain(self, step, *content):
+        joblib.dump(content, self.folder / "plain.joblib")
+        del content
+        return watched(script(f"import plain; plain.{step}({{}})", self.folder))
+
+
+def located(files, folder):
+    if isinstance(files, dict):
+        return {since: located(names, folder) for since, names in files.items()}
+    return [pm25grid.files.absolute(name, folder) for name in files]
+
+
+def predicting(label, base, folder, trees, days):
+    paper = Job(base, folder / "paper", 30, days, preset="paper", trees=trees)
+    model = paper.pipeline.train()
+    branch, fast = model.branches_["none"], paper.runs("predict")
+    slow = paper.plain(
+        "predict", branch.attention, model.covariates_, engines.in_sklearn(branch.trees.forest)
     )
-    changes = {"output": str(folder), "training": week, "start": week.end, "end": week.end}
-    changes["model"] = ModelSettings(aod="none", **model)
-    return Pipeline(base.settings.model_copy(update=changes), base.folder, progress=False)
-
-
-def predicted(pipeline):
-    """Seconds and peak bytes from Zarr to Zarr in a new process, with the kernels compiled."""
-    pipeline.run()
-    for name in ("hourly", "daily"):
-        shutil.rmtree(f"{pipeline.output}/{name}.zarr")
-    return watch([sys.executable, "-c", PREDICT, pipeline.output])[:2]
-
-
-def forest_of(x, y, trees):
-    forest = RandomForestRegressor(
-        trees, max_features=min(13, x.shape[1]), min_samples_leaf=2, n_jobs=-1
+    ours, theirs = (
+        xr.open_zarr(paper.folder / f"{name}.zarr", consolidated=False)["pm25"]
+        for name in ("hourly", "plain")
     )
-    return forest.fit(x, y).set_params(n_jobs=1)
+    note = f"median difference {np.nanmedian(abs(ours - theirs)[::7]):.1f}"
+    default = Job(base, folder / "default", 30, days)
+    default.pipeline.train()
+    case = f"predict, {label}, {days} d"
+    for interface, run in default.runs("predict").items():
+        report_runs(f"{case}, paper, {interface}", "plain stack", slow, fast[interface], note)
+        report_runs(f"{case}, default, {interface}", "paper preset", fast[interface], run)
+    return branch.attention, model.covariates_
 
 
-def jobs(base, folder, trees):
-    paper, default = (
-        variant(base, folder / "paper", preset="paper", trees=trees),
-        variant(base, folder / "default"),
-    )
-    model = paper.train()
-    fast, small = predicted(paper)
-    stations, times = paper.stations.load(), paper.settings.training.period.hours
-    near, everyone = (
-        near_area(stations, paper.settings.grid),
-        np.ones(stations.sizes["station"], bool),
-    )
-    given = model.branches_["none"].attention, model.covariates_
-    forest = forest_of(*plain.rows(*given, stations, times, near, everyone), trees)
-    (folder / "paper/plain.pickle").write_bytes(pickle.dumps((*given, forest)))
-    del forest
-    slow, large, _ = watch([sys.executable, plain.__file__, paper.output])
-    report(
-        f"predict a day, paper preset, {trees} trees",
-        "plain stack",
-        slow,
-        fast,
-        f"peak memory {large / 1e9:.1f} and {small / 1e9:.1f} GB",
-    )
-    report("predict a day, default model", "paper preset", fast, predicted(default)[0])
-
-    inside = paper.settings.grid.distance(stations.lon.values, stations.lat.values) == 0
-    folds = make_folds(
-        "site", stations, inside, paper.settings.training.period.days, False, 10, 0, 0
-    )
-
-    def loop():
-        for out in (folds.table[0] == fold for fold in range(10)):
-            forest = forest_of(*plain.rows(*given, stations, times, near & ~out, ~out), 100)
-            forest.predict(plain.rows(*given, stations, times, out, ~out)[0])
-
-    checked = variant(base, folder / "paper", preset="paper", trees=100)
-    report(
-        "validate a week, 10 folds, 100 trees",
-        "scikit-learn",
-        timed(loop)[1],
-        timed(lambda: checked.validate("site", cities=[]))[1],
-    )
+def validating(label, base, folder, trees, attention, names):
+    job = Job(base, folder / "week", 7, 1, preset="paper", trees=trees)
+    job.pipeline.ingest()
+    stations, settings = job.pipeline.stations, job.pipeline.settings
+    period, near = settings.training.period, near_area(stations, settings.grid)
+    inside = settings.grid.distance(stations.lon.values, stations.lat.values) == 0
+    folds = make_folds("site", stations, inside, period.days, False, 10, 0, 0).table[0]
+    slow, fast = job.plain("validate", attention, names, period.hours, near, folds, trees), job.runs("validate")
+    scores = pd.read_csv(job.folder / "validation/site.csv")
+    ours = scores.query("by == 'all' and set == 'validation' and step == 'hour'")["rmse"].iloc[0]
+    note = f"RMSE {np.sqrt(np.mean(np.load(job.folder / 'plain.npy') ** 2)):.1f} and {ours:.1f}"
+    for interface, run in fast.items():
+        report_runs(f"validate, {label}, {trees} trees, {interface}", "scikit-learn", slow, run, note)
 
 
 def start_up(folder):
-    command = [sys.executable, "-m", "pm25grid"]
-    print(
-        "--help: "
-        f"{timed(lambda: subprocess.run([*command, '--help'], capture_output=True), 3)[1]:.2f} s"
-    )
-    kernels = Path(sys.modules["pm25grid"].__file__).parent / "kernels"
+    print(f"--help: {min(watched([*COMMAND, '--help'])[0] for _ in range(3)):.2f} s")
+    kernels = Path(pm25grid.__file__).parent / "kernels"
     for name in ("first", "second"):
         before = {path: path.stat().st_mtime for path in kernels.rglob("*.nbc")}
-        seconds = timed(
-            lambda n=name: subprocess.run(
-                [*command, "demo", folder / n], capture_output=True, check=True
-            )
-        )[1]
+        seconds = watched([*COMMAND, "demo", folder / name])[0]
     compiled = sum(before.get(path) != path.stat().st_mtime for path in kernels.rglob("*.nbc"))
-    print(f"the demo's second run: {seconds:.0f} s, {compiled} kernels compiled")
+    print(f"the demo's second run: {seconds:.0f} s, {compiled} kernels compiled", flush=True)
 
 
 def run(args):
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        jobs(Pipeline.load(args.pipeline or write_demo(folder / "scene")[0]), folder, args.trees)
+        folder, rng = Path(name), np.random.default_rng(args.seed)
         start_up(folder)
+        cases = {
+            "the demo": (Pipeline.load(*write_demo(folder / "first")), 1),
+            "synthetic BTH": (Pipeline(scene.write_job(rng, folder), folder), 2),
+        }
+        if args.pipeline:
+            cases["real"] = Pipeline.load(args.pipeline), 3
+        for label, (base, days) in cases.items():
+            (own := folder / label).mkdir()
+            learned = predicting(label, base, own, args.trees, days)
+            validating(label, base, own, 100, *learned)  # the trees that `validate` takes unasked
+            shutil.rmtree(own)

@@ -1,102 +1,104 @@
-"""The plain Dask stack, as a competent user would write the paper's job: python plain.py FOLDER
+"""The plain Dask stack, as a competent user would write the paper's job.
 
-xarray.map_blocks, attention in NumPy on a k-d tree, and scikit-learn. FOLDER holds `inputs.zarr`,
-`stations.zarr` and `plain.pickle`, and gets `plain.zarr`.
+xarray.map_blocks on threads, attention in NumPy on a k-d tree, and scikit-learn. A folder holds
+`inputs.zarr`, `stations.zarr` and `plain.joblib`, and gets `plain.zarr`.
 """
 
-import pickle
-import sys
-from pathlib import Path
+from functools import cache
 
+import joblib
 import numpy as np
 import xarray as xr
 import zarr
 from scipy.spatial import KDTree
+from sklearn.ensemble import RandomForestRegressor
 
-from pm25grid.features.attention import environment
 from pm25grid.grid import cartesian
 
 
-def features(attention, names, stations, time, points, covariates, skip=0):
+@cache
+def stored(folder):
+    """Kept out of the graph, which Dask would copy and hash."""
+    return joblib.load(f"{folder}/plain.joblib")
+
+
+def neighbours(attention, names, stations, points, covariates, skip=0):
     """One hour's rows. `covariates` are flat, and `skip` leaves out a station's own reading."""
-    stations = stations.sel(time=time)
     active = stations["pm25"].notnull().values
     km, near = KDTree(cartesian(stations.lon, stations.lat)[active]).query(points, 9 + skip)
-    km, near = km[:, skip:].astype("f4"), near[:, skip:]
+    site = attention.standardised({n: stations[n].values[active] for n in names}, [active.sum()])
+    local = (stations["time"].values + np.timedelta64(7, "h")).astype("M8[s]").item()
+    calendar = [np.full(len(km), part) for part in (local.month, local.day, local.hour + 1)]
+    return {
+        "km": km[:, skip:].astype("f4"),
+        "site": site.T[near[:, skip:]],
+        "cell": attention.standardised(covariates, [len(km)]).T,
+        "pm25": stations["pm25"].values[active][near[:, skip:]],
+        "others": np.stack([*(covariates[name] for name in names), *calendar], 1, dtype="f4"),
+    }
 
-    def term(values, weights):
-        found = environment(values)
-        layers = [
-            np.nan_to_num((found[n] - m) / s)
-            for n, m, s in zip(attention.names, attention.mean, attention.scale, strict=True)
-        ]
-        return (
-            np.stack(layers, -1) @ weights if layers else np.zeros((len(values[names[0]]), 8), "f4")
-        )
 
-    site = term({name: stations[name].values[active] for name in names}, attention.site_weights)
-    similarity = (
-        np.tanh(site[near] + term(covariates, attention.cell_weights)[:, None] + attention.bias)
-        @ attention.eta
-    )
+def features(attention, rows):
+    km, cell = rows["km"], rows["cell"] @ attention.cell_weights + attention.bias
+    similarity = np.tanh(rows["site"] @ attention.site_weights + cell[:, None]) @ attention.eta
     closeness = 1 / np.maximum(km, 1)
-    weights = np.exp((1 - closeness) * similarity + closeness) * (1 - (km / km[:, -1:]) ** 4) ** 2
-    satt = (weights * stations["pm25"].values[active][near]).sum(1) / weights.sum(1)
-    local = (time + np.timedelta64(7, "h")).astype("M8[s]").item()
-    calendar = [np.full(len(satt), part) for part in (local.month, local.day, local.hour + 1)]
-    return np.stack([*(covariates[name] for name in names), *calendar, satt], 1, dtype="f4")
+    fade = np.maximum((1 - (km / km[:, -1:]) ** 4) ** 2, 1e-12)
+    weights = np.exp((1 - closeness) * similarity + closeness) * fade
+    return np.column_stack([rows["others"], (weights * rows["pm25"]).sum(1) / weights.sum(1)])
 
 
-def rows(attention, names, stations, times, which, seen):
-    """Features and readings of the stations `which`, with the stations `seen` as neighbours."""
-    xs, ys, neighbours = [], [], stations.isel(station=seen)
-    for time in times:
-        own = stations.sel(time=time)
-        own = own.isel(station=which & own["pm25"].notnull().values)
-        if own.sizes["station"]:
-            covariates, skip = {name: own[name].values for name in names}, int(seen[which].all())
-            xs.append(
-                features(
-                    attention,
-                    names,
-                    neighbours,
-                    time,
-                    cartesian(own.lon, own.lat),
-                    covariates,
-                    skip,
-                )
-            )
-            ys.append(own["pm25"].values)
-    return np.concatenate(xs), np.concatenate(ys)
-
-
-def main(folder):
-    attention, names, forest = pickle.loads((folder / "plain.pickle").read_bytes())
-    inputs = xr.open_zarr(folder / "inputs.zarr")
-    stations = xr.open_zarr(folder / "stations.zarr").sel(time=inputs.time).load()
-    template = xr.zeros_like(inputs.time + np.timedelta64(0, "h"), "f4").chunk(
-        time=24
-    ) + xr.zeros_like(inputs.elevation, "f4")
-    inputs = inputs[names].assign(pm25=template).drop_vars("time_bounds", errors="ignore")
+def predict(folder):
+    attention, names, _ = stored(folder)
+    inputs = xr.open_zarr(f"{folder}/inputs.zarr").drop_vars("time_bounds")
+    stations = xr.open_zarr(f"{folder}/stations.zarr").sel(time=inputs.time).load()
+    template = xr.zeros_like(inputs.time, "f4").chunk(time=24) + xr.zeros_like(inputs.elevation, "f4")
 
     def block(part):
-        points, out = (
-            cartesian(part.lon.values, part.lat.values[:, None]).reshape(-1, 3),
-            part["pm25"].copy(),
-        )
+        points, out = cartesian(part.lon.values, part.lat.values[:, None]), part["pm25"].copy()
         for i, time in enumerate(part.time.values):
-            if stations["pm25"].sel(time=time).count() > 9:
+            if (now := stations.sel(time=time))["pm25"].count() > 9:
                 covariates = {n: part.isel(time=i)[n].values.ravel().astype("f4") for n in names}
-                out.values[i].flat = forest.predict(
-                    features(attention, names, stations, time, points, covariates)
-                )
+                rows = neighbours(attention, names, now, points.reshape(-1, 3), covariates)
+                out.values[i].flat = stored(folder)[2].predict(features(attention, rows))
         return out
 
     codec = zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle")
     packed = {"dtype": "uint16", "scale_factor": 0.1, "_FillValue": 65535, "compressors": [codec]}
-    cube = xr.map_blocks(block, inputs, template=inputs["pm25"]).to_dataset(name="pm25")
-    cube.to_zarr(folder / "plain.zarr", mode="w", encoding={"pm25": packed}, consolidated=False)
+    cube = xr.map_blocks(block, inputs[names].assign(pm25=template), template=template)
+    cube.to_dataset(name="pm25").to_zarr(
+        f"{folder}/plain.zarr", mode="w", encoding={"pm25": packed}, consolidated=False
+    )
 
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+def station_rows(attention, names, stations, which, seen):
+    """Rows of the stations `which`, with the stations `seen` as neighbours."""
+    parts, others, skip = [], stations.isel(station=seen), int(seen[which].all())
+    for hour in range(stations.sizes["time"]):
+        own = stations.isel(time=hour)
+        own = own.isel(station=which & own["pm25"].notnull().values)
+        if own.sizes["station"]:
+            points, covariates = cartesian(own.lon, own.lat), {n: own[n].values for n in names}
+            rows = neighbours(attention, names, others.isel(time=hour), points, covariates, skip)
+            parts.append(rows | {"target": own["pm25"].values})
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def validate(folder):
+    """In each fold, learn the attention and the forest, and estimate the stations held out."""
+    import torch
+
+    from pm25grid.features.learn import learn
+
+    start, names, times, near, folds, trees = stored(folder)
+    stations = xr.open_zarr(f"{folder}/stations.zarr")[["pm25", *names]].sel(time=times).load()
+    errors = []
+    for out in (folds == fold for fold in range(folds.max() + 1)):
+        seen, unseen = (station_rows(start, names, stations, w, ~out) for w in (near & ~out, out))
+        table = {key: torch.tensor(values).float() for key, values in seen.items()}
+        attention = learn(start, table | {"crowd": 0 * table["km"]}, decay=False, seed=0)
+        x = features(attention, seen)
+        forest = RandomForestRegressor(
+            trees, max_features=min(13, x.shape[1]), min_samples_leaf=2, n_jobs=-1
+        ).fit(x, seen["target"])
+        errors.append(forest.predict(features(attention, unseen)) - unseen["target"])
+    np.save(f"{folder}/plain.npy", np.concatenate(errors))

@@ -2,17 +2,22 @@
 
 import argparse
 import importlib
+import time
 
-PARTS = ("forest", "networks", "reading", "jobs", "products")
+PARTS = ("forest", "networks", "reading", "jobs", "products", "card")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all"
     )
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0, help="of the synthetic inputs")
     parser.add_argument("--trees", type=int, default=500, help="of the paper's forest")
-    parser.add_argument("--pipeline", help="real data for `jobs`, in place of the synthetic demo")
+    parser.add_argument("--pipeline", help="real data for `jobs`, beside the synthetic")
     args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"there is no part '{min(unknown)}'")
     for part in args.parts or PARTS:
+        start = time.monotonic()
         importlib.import_module(part).run(args)
+        print(f"({part} took {time.monotonic() - start:.0f} s)\n", flush=True)
