@@ -22,7 +22,9 @@ def _tree(words, width):
     while len(level := child[level][inner[level]]):
         level, depth = np.r_[level, level + 1], depth + 1
     tree, values = Tree(width, np.ones(1, int), 1), number.astype(float).reshape(-1, 1, 1)
-    tree.__setstate__({"max_depth": depth, "node_count": len(words), "nodes": nodes, "values": values})
+    tree.__setstate__(
+        {"max_depth": depth, "node_count": len(words), "nodes": nodes, "values": values}
+    )
     member = DecisionTreeRegressor()
     member.tree_, member.n_outputs_, member.n_features_in_ = tree, 1, width
     return member

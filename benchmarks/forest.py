@@ -72,5 +72,7 @@ def run(args):
         if absent := [n for n in needs if not (importlib.util.find_spec(n) or shutil.which(n))]:
             print(f"{name} is not timed: it needs {' and '.join(absent)}")
             continue
-        compare("the BTH grid", fewer, cases["the BTH grid"], name, convert(engines.in_sklearn(fewer)))
+        compare(
+            "the BTH grid", fewer, cases["the BTH grid"], name, convert(engines.in_sklearn(fewer))
+        )
     fitting(rng, static, x, y)

@@ -56,7 +56,10 @@ class Job:
         """`watched` by interface, each without the cubes of the last."""
         scheme = ["--scheme", "site"] * (step == "validate")
         call = f"import pm25grid; pm25grid.Pipeline.load({{}}).{step}(*{scheme[1:]})"
-        commands = {"command": [*COMMAND, step, self.file, *scheme], "Python": script(call, self.file)}
+        commands = {
+            "command": [*COMMAND, step, self.file, *scheme],
+            "Python": script(call, self.file),
+        }
         results = {}
         for interface, command in commands.items():
             for name in ("hourly", "daily"):
@@ -104,12 +107,17 @@ def validating(label, base, folder, trees, attention, names):
     period, near = settings.training.period, near_area(stations, settings.grid)
     inside = settings.grid.distance(stations.lon.values, stations.lat.values) == 0
     folds = make_folds("site", stations, inside, period.days, False, 10, 0, 0).table[0]
-    slow, fast = job.plain("validate", attention, names, period.hours, near, folds, trees), job.runs("validate")
+    slow, fast = (
+        job.plain("validate", attention, names, period.hours, near, folds, trees),
+        job.runs("validate"),
+    )
     scores = pd.read_csv(job.folder / "validation/site.csv")
     ours = scores.query("by == 'all' and set == 'validation' and step == 'hour'")["rmse"].iloc[0]
     note = f"RMSE {np.sqrt(np.mean(np.load(job.folder / 'plain.npy') ** 2)):.1f} and {ours:.1f}"
     for interface, run in fast.items():
-        report_runs(f"validate, {label}, {trees} trees, {interface}", "scikit-learn", slow, run, note)
+        report_runs(
+            f"validate, {label}, {trees} trees, {interface}", "scikit-learn", slow, run, note
+        )
 
 
 def start_up(folder):

@@ -51,7 +51,9 @@ def predict(folder):
     attention, names, _ = stored(folder)
     inputs = xr.open_zarr(f"{folder}/inputs.zarr").drop_vars("time_bounds")
     stations = xr.open_zarr(f"{folder}/stations.zarr").sel(time=inputs.time).load()
-    template = xr.zeros_like(inputs.time, "f4").chunk(time=24) + xr.zeros_like(inputs.elevation, "f4")
+    template = xr.zeros_like(inputs.time, "f4").chunk(time=24) + xr.zeros_like(
+        inputs.elevation, "f4"
+    )
 
     def block(part):
         points, out = cartesian(part.lon.values, part.lat.values[:, None]), part["pm25"].copy()

@@ -1,11 +1,13 @@
 """Learning the attention's parameters in torch, on the error of SAtt."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch.optim.adam import adam
 
 from pm25grid.errors import InputError
 from pm25grid.features.attention import Attention, crowding, environment
@@ -18,6 +20,8 @@ from pm25grid.kernels.neighbours import FAR
 HIDDEN = 8
 STEPS = 600
 BATCH = 512
+RATE = 0.03
+ADAM: dict = dict(beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False)  # noqa: C408
 
 
 @contextmanager
@@ -103,19 +107,23 @@ def learn(start: Attention, rows: Mapping[str, torch.Tensor], decay: bool, seed:
             p["declustering"] = 2 * torch.sigmoid(free["declustering"] - 1)
         return p
 
-    optimiser = torch.optim.Adam([value.requires_grad_() for value in free.values()], lr=0.03)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
+    # Adam as a function: the class imports torch's compiler, which takes longer than all the steps.
+    tensors = [value.requires_grad_() for value in free.values()]
+    means, squares = ([torch.zeros_like(value) for value in tensors] for _ in range(2))
+    counts = [torch.zeros(()) for _ in tensors]
     spread = rows["target"].std(correction=0).clamp(min=1)
     with one_thread(), torch.enable_grad():
-        for _ in range(STEPS):
+        for step in range(STEPS):
             pick = torch.randint(len(rows["target"]), (BATCH,), generator=generator)
-            batch = {key: value[pick] for key, value in rows.items()}
-            loss = ((satt(parameters(), batch) - batch["target"]) / spread).square().mean()
-            optimiser.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(free.values(), 0.5)
-            optimiser.step()
-            schedule.step()
+            batch = {key: value.index_select(0, pick) for key, value in rows.items()}
+            ((satt(parameters(), batch) - batch["target"]) / spread).square().mean().backward()
+            torch.nn.utils.clip_grad_norm_(tensors, 0.5)
+            rate = RATE * (1 + math.cos(math.pi * step / STEPS)) / 2
+            with torch.no_grad():
+                slopes: list = [value.grad for value in tensors]
+                adam(tensors, slopes, means, squares, [], counts, foreach=True, lr=rate, **ADAM)
+            for value in tensors:
+                value.grad = None
     learned: dict = {name: value.detach().numpy() for name, value in parameters().items()}
     return replace(start, **{k: v if v.ndim else v.item() for k, v in learned.items()})
 
