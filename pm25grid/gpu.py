@@ -78,17 +78,14 @@ def _resident(forest: PackedForest, on: torch.device) -> list[torch.Tensor]:
     return [torch.tensor(array.view(np.int64), device=on) for array in (forest.nodes, forest.roots)]
 
 
-def trees(forest: PackedForest, features: np.ndarray, device: str) -> np.ndarray:
-    """The forest on float32 (feature, cell)."""
+def trees(forest: PackedForest, features: np.ndarray, tiles: np.ndarray, device: str) -> np.ndarray:
+    """As `PackedForest.predict_tiles`."""
     from pm25grid.kernels.gpu_forest import predict
 
     on = card(device)
+    values, cells = (torch.tensor(array, device=on) for array in (features, tiles))
     nodes, roots = _resident(forest, on)
-    return (
-        predict(torch.tensor(features, device=on), nodes, roots, feature_bits(forest.n_features))
-        .cpu()
-        .numpy()
-    )
+    return predict(values, cells, nodes, roots, feature_bits(forest.n_features)).cpu().numpy()
 
 
 def network(state: Mapping[str, np.ndarray], scaled: np.ndarray, device: str) -> np.ndarray:

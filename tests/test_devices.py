@@ -38,6 +38,32 @@ def test_the_forest(triton, width):
     np.testing.assert_allclose(
         forest.predict_grid(grid, DEVICE), forest.predict_grid(grid), atol=1e-4
     )
+    for rows in (grid[:, 0].T, np.empty((0, width))):
+        np.testing.assert_allclose(forest.predict(rows, DEVICE), forest.predict(rows), atol=1e-4)
+
+
+BUILD = """
+import triton
+from triton.backends.compiler import GPUTarget
+from pm25grid.kernels.gpu_forest import walk
+
+kinds = ["*fp32", "*i64", "*i64", "*fp32", "i32", "i32", "constexpr", "constexpr"]
+for card, fixed in ((75, {"bits": 0, "width": 1, "trees": 1}), (90, {"bits": 4})):
+    fixed |= {"lanes": 64}  # a launch also makes a constant of any argument that is 1
+    signature = dict(zip(walk.arg_names, kinds)) | dict.fromkeys(fixed, "constexpr")
+    source = triton.compiler.ASTSource(walk, signature, fixed)
+    built = triton.compile(source, GPUTarget("cuda", card, 32), {"num_warps": 1})
+    assert built.asm["cubin"] and "bar.sync" not in built.asm["ptx"]
+"""
+
+
+def test_the_forest_compiles_for_a_t4_and_an_h100(triton, tmp_path):
+    """The interpreter would let through what the compiler refuses. This needs no card."""
+    variables = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    run = subprocess.run(
+        [sys.executable, "-c", BUILD], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
 
 
 @pytest.mark.parametrize("count", [3, 80])
@@ -65,7 +91,7 @@ def test_the_networks(structure):
 
 def test_a_whole_model(triton, demo):
     model = pm25grid.load_model(f"{demo.output}/model")
-    inputs = demo.inputs.isel(time=[12], lat=slice(100, 112), lon=slice(100, 112))
+    inputs = demo.inputs.isel(time=[7, 12], lat=slice(100, 108), lon=slice(104, 112))
     expected = model.predict(inputs, demo.stations).compute()
     model.device = DEVICE
     found = model.predict(inputs, demo.stations).compute(scheduler="sync")
@@ -89,7 +115,8 @@ def test_without_avx512_or_avx2_from_a_read_only_install(tmp_path):
     )
     (site / "pm25grid/kernels/__pycache__").touch()  # nobody can write there now, not even root
     chosen = (
-        "matches_scikit_learn or papers_equations or kriging_matches or transport or fast_forms"
+        "scikit_learn or index or patch or papers_equations or kriging_matches or transport"
+        " or fast_forms or sight"
     )
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen]
     command += [tests / f"test_{name}.py" for name in ("forest", "features", "capsnet")]
@@ -108,4 +135,4 @@ def test_without_avx512_or_avx2_from_a_read_only_install(tmp_path):
     for run in runs:
         assert " passed" in (log := run.communicate()[0])
         assert run.returncode == 0, log
-    assert list((tmp_path / "haswell").rglob("forest.predict*.nbi"))
+    assert list((tmp_path / "haswell").rglob("patches.*.nbi"))

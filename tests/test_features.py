@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import xarray as xr
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from pm25grid.features import learn
 from pm25grid.features.attention import Attention, crowding, environment, inverse_distance
-from pm25grid.features.calendar import calendar
+from pm25grid.features.calendar import calendar, day_of_year
 from pm25grid.features.kriging import Kriging
 from pm25grid.features.network import Network, bridged
 from pm25grid.features.query import Query
@@ -329,3 +330,27 @@ def test_transport_matches_numpy_and_follows_a_front(seed):
     found = transport.shifts(used, offsets[None], np.array([40]), np.arange(20), series)[0, 0]
     np.testing.assert_allclose(found, shifts_by_the_book(series, offsets, 40), atol=2e-3)
     assert np.abs(series[:, 40] + found - 8).mean() < 0.25 * np.abs(series[:, 40] - 8).mean()
+
+
+@given(seed=st.integers(0, 999), count=st.integers(1, 60), rank=st.sampled_from([1, 9, 70]))
+def test_a_stations_sight_is_that_of_a_full_search(seed, count, rank):
+    rng = np.random.default_rng(seed)
+    network, own = network_of(rng, count), rng.integers(count)
+    hours = np.flatnonzero(rng.random(len(network.times)) < 0.8)
+    hidden = rng.choice([0, 20, 80], len(hours))
+    stations, km = Query.station(network, own, hours, hidden).neighbour_table(rank)
+    away = network.separations[own]
+    for i, hour in enumerate(hours):
+        seen = np.flatnonzero((network.basis[hour] > 0) & (away >= hidden[i]))
+        expected = np.sort(away[seen[seen != own]])[:rank]
+        found = stations[i, : len(expected)]
+        np.testing.assert_allclose([away[found], km[i, : len(found)]], [expected] * 2, atol=0.01)
+        assert own not in found
+        assert (km[i, len(found) :] > 1e8).all()
+
+
+def test_the_calendar_is_pandas_in_beijing_time():
+    times = pd.date_range("2019-12-30", "2021-01-02", freq="h")
+    start = times + pd.Timedelta(hours=7)
+    found = np.hstack([*calendar(times.values).values(), day_of_year(times.values)])
+    assert np.array_equal(found.T, [start.month, start.day, start.hour + 1, start.dayofyear])

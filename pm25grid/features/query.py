@@ -105,10 +105,13 @@ class Query:
         """Runs of hours, each with tiles of the wanted values among its flat (hour, cell) ones."""
         if not self.grid:
             yield slice(None), row_tiles(math.prod(self.shape))
-            return
-        for hour, wanted in enumerate(self.wanted_tiles.T):
-            if wanted.any():
-                yield slice(hour, hour + 1), self.tiles[wanted]
+        elif self.device != "cpu":  # one hour of a block would leave most of a card idle
+            hour, tile = np.nonzero(self.wanted_tiles.T)
+            yield slice(None), self.tiles[tile] + hour[:, None] * self.shape[1]
+        else:
+            for hour, wanted in enumerate(self.wanted_tiles.T):
+                if wanted.any():
+                    yield slice(hour, hour + 1), self.tiles[wanted]
 
     def pick(self, table: np.ndarray) -> np.ndarray:
         """The query's part of one of the network's (time, station) arrays."""

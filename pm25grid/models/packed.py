@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from pm25grid.errors import InputError
 from pm25grid.kernels import forest, patches
-from pm25grid.kernels.lanes import grid_tiles
+from pm25grid.kernels.lanes import grid_tiles, row_tiles
 
 
 def feature_bits(n_features: int) -> int:
@@ -110,11 +110,12 @@ class PackedForest:
     def predict_tiles(
         self, features: np.ndarray, tiles: np.ndarray | None, device: str = "cpu"
     ) -> np.ndarray:
-        """float32 (feature, cell), unchecked: at least in a grid's tiles, or as rows without."""
+        """float32 (feature, cell), unchecked: in a grid's tiles and 0 elsewhere, or as rows."""
         if device != "cpu":
             from pm25grid import gpu
 
-            return gpu.trees(self, features, device)
+            tiles = row_tiles(features.shape[1]) if tiles is None else tiles
+            return gpu.trees(self, features, tiles, device)
         # Read-only views give mapped and in-memory forests one compiled signature.
         views = [np.ascontiguousarray(array).view() for array in (features, self.nodes, self.roots)]
         for view in views:
