@@ -76,12 +76,13 @@ def cities(args: argparse.Namespace) -> str:
 
 
 def means(args: argparse.Namespace) -> str:
-    cube = between(open_cube(args.cube, args.by == "hour", dask=True), args.start, args.end)
+    hourly = args.by == "hour"
+    cube = between(open_cube(args.cube, hourly, dask=hourly), args.start, args.end)
     if args.above:
         exporting.write(averaging.days_above(cube, args.above, args.by), args.output)
     else:
         exporting.write(averaging.means(cube, args.by, args.incomplete), args.output)
-    rule = not (args.above or args.incomplete or args.by == "hour")
+    rule = not (args.above or args.incomplete or hourly)
     return (
         f"Wrote {args.output}"
         + "\nA period with too few valid days is empty; --incomplete keeps it" * rule

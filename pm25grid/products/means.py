@@ -9,7 +9,7 @@ import xarray as xr
 from pm25grid.cube.frames import MAP_CHUNKS
 from pm25grid.errors import InputError, suggest
 from pm25grid.features.calendar import calendar
-from pm25grid.products.cubes import CubeLike, days_of, is_hourly, open_cube, valid
+from pm25grid.products.cubes import SLAB, CubeLike, days_of, is_hourly, open_cube, valid
 from pm25grid.variables import VARIABLES
 
 # pandas' quarters that end in November start with December, so it counts with the winter it begins.
@@ -31,10 +31,10 @@ def least_days(period: pd.Period) -> int:
 
 
 def _daily(cube: CubeLike) -> xr.Dataset:
-    cube = open_cube(cube, dask=True)
+    cube = open_cube(cube)
     if is_hourly(cube):
         raise InputError("this needs the daily cube; give daily.zarr, or the output folder")
-    return cube if cube["pm25"].chunks else cube.chunk(MAP_CHUNKS | {"time": 8})
+    return cube
 
 
 def _periods(cube: xr.Dataset, by: str) -> Iterator[tuple[pd.Period, xr.Dataset]]:
@@ -43,7 +43,9 @@ def _periods(cube: xr.Dataset, by: str) -> Iterator[tuple[pd.Period, xr.Dataset]
     periods = pd.DatetimeIndex(days_of(cube)).to_period(PERIODS[by])
     for period in periods.unique():
         steps = np.flatnonzero(periods == period)
-        yield period, cube.isel(time=slice(steps[0], steps[-1] + 1))
+        days = cube.isel(time=slice(steps[0], steps[-1] + 1))
+        # A task for each stored chunk would cost more than reading it.
+        yield period, days if days["pm25"].chunks else days.chunk(MAP_CHUNKS | {"time": SLAB})
 
 
 def _joined(cube: xr.Dataset, parts: dict[pd.Period, xr.Dataset]) -> xr.Dataset:
