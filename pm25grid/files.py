@@ -1,12 +1,14 @@
 """Files on a disk or at any fsspec URL."""
 
 import hashlib
+import io
 import json
 import logging
 import re
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from mmap import mmap
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,13 +35,24 @@ def absolute(path: str | PathLike[str], folder: str | PathLike[str] = ".") -> st
     return str((Path(folder) / Path(path).expanduser()).resolve())
 
 
+def _pieces(array: np.ndarray) -> Iterator[Any]:
+    """Its bytes. A mapped file is read past the map, so that it does not all stay in memory."""
+    if isinstance(array, np.memmap) and isinstance(array.base, mmap) and array.flags.c_contiguous:
+        with Path(str(array.filename)).open("rb") as file:
+            file.seek(array.offset)
+            yield from iter(lambda: file.read(2**20), b"")
+    else:
+        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
 def digest(*parts: Any) -> str:
     """A short name for arrays and JSON values that changes whenever they do."""
     hasher = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
             hasher.update(f"{part.dtype}{part.shape}".encode())
-            hasher.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8))
+            for piece in _pieces(part):
+                hasher.update(piece)
         else:
             hasher.update(json.dumps(part, sort_keys=True, default=str).encode())
     return hasher.hexdigest()[:20]
@@ -67,11 +80,15 @@ def patiently(work: Callable[[], T]) -> T:
             time.sleep(wait)
 
 
+def read_whole(url: str) -> io.BytesIO:
+    fs, path = fsspec.url_to_fs(url)
+    return io.BytesIO(fs.cat_file(path))
+
+
 def read_json(url: str) -> Any:
     """A JSON file's content, or None if there is no such file."""
-    fs, path = fsspec.url_to_fs(url)
     try:
-        return json.loads(fs.cat_file(path))
+        return json.load(read_whole(url))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except ValueError as error:

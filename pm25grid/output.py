@@ -19,7 +19,7 @@ import fsspec
 import psutil
 
 from pm25grid.errors import InputError
-from pm25grid.files import is_url, listing, remove, write_json
+from pm25grid.files import is_url, listing, read_whole, remove, write_json
 
 MARKER, LEASE = "pm25grid.json", ".lease"
 BEAT_SECONDS, LEASE_SECONDS = 2, 15
@@ -48,9 +48,8 @@ def _machine() -> str:
 
 
 def _lease(url: str) -> dict[str, Any] | None:
-    fs, path = fsspec.url_to_fs(f"{url}/{LEASE}")
     try:
-        return json.loads(fs.cat_file(path))
+        return json.load(read_whole(f"{url}/{LEASE}"))
     except FileNotFoundError:
         return None
     except ValueError:  # being made just now, or cut short by a full disk

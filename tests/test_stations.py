@@ -223,3 +223,11 @@ def test_inspecting_a_table_without_values(tmp_path, capsys):
     (tmp_path / "a.csv").write_text("station,time,pm25\n1001A,2019-01-13 01:00+08:00,\n")
     assert main(["inspect", "readings", str(tmp_path / "a.csv")]) == 0
     assert "no hourly PM2.5 readings" in capsys.readouterr().out
+
+
+def test_the_hours_asked_for_do_not_change_what_a_comma_means(read):
+    text = "date;hour;type;1001A\n20190113;0;PM2.5;53,5\n20190113;1;PM2.5;54,125\n"
+    hour = np.array(["2019-01-12T17"], "M8[ns]")
+    assert read(text, hours=hour)["pm25"].values.tolist() == [[54.125]]
+    with pytest.raises(InputError, match="readings in the period"):
+        read(text, hours=hour + np.timedelta64(9, "D"))

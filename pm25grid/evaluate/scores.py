@@ -104,6 +104,11 @@ def _from_sums(s: pd.DataFrame, step: str) -> pd.DataFrame:
     return pd.DataFrame(scores | {name: s[name].astype("Int64") for name in alarms})
 
 
+def overall(rows: pd.DataFrame) -> pd.Series:
+    """The scores of some predictions taken together."""
+    return _from_sums(pd.DataFrame({k: [v.sum()] for k, v in _terms(rows).items()}), "").iloc[0]
+
+
 def annual(days: pd.DataFrame) -> pd.DataFrame:
     """Each station's mean over its scored rows of each year."""
     keys = ["model", "set", "station", "city", days["time"].dt.year]

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-import fsspec
 import numpy as np
 import torch
 import xarray as xr
@@ -16,7 +15,7 @@ from torch import nn
 from pm25grid import tasks
 from pm25grid.errors import InputError
 from pm25grid.features.learn import one_thread
-from pm25grid.files import digest, listing, write_whole
+from pm25grid.files import digest, listing, read_whole, write_whole
 from pm25grid.kernels.capsules import EPSILON, INNER, OUTER, PRIMARY, ROUNDS
 
 # Dense widths, and the matrices' (primary or 1, output) capsules.
@@ -135,8 +134,7 @@ class _Run:
         write_whole(url, buffer.getbuffer())
 
     def load(self, url: str) -> None:
-        fs, path = fsspec.url_to_fs(url)
-        state = dict(np.load(io.BytesIO(fs.cat_file(path)), allow_pickle=False))
+        state = dict(np.load(read_whole(url), allow_pickle=False))
         self.net.load_state_dict(_tensors("net/", state))
         self.losses, self.best = state["losses"].tolist(), _arrays("", _tensors("best/", state))
         moments = {

@@ -59,10 +59,10 @@ def read(url: str) -> tuple[dict[str, Any], dict[str, Any]]:
         path = f"{url}/{name}"
         try:
             local = File(path).local() if is_url(path) else path
-            state[key] = np.asarray(np.load(local, mmap_mode="r", allow_pickle=False))
+            state[key] = np.load(local, mmap_mode="r", allow_pickle=False)
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"{path}: cannot be read; it may be truncated ({error})") from None
     # The kernels do not check bounds, so damaged arrays must not reach them.
     if identity(state) != content["id"]:
         raise InputError(f"{url}: the model's files were changed or damaged; train it again")
-    return state, content
+    return state | {key: np.asarray(state[key]) for key in content["arrays"]}, content

@@ -1,28 +1,21 @@
 """The report's analyses of the validation."""
 
-import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import fsspec
 import numpy as np
 import pandas as pd
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from pm25grid.evaluate.scores import SEASONS, season_of
-from pm25grid.files import listing, read_json
+from pm25grid.evaluate.scores import SEASONS, overall, season_of
+from pm25grid.files import listing, read_json, read_whole
 from pm25grid.report.page import LeftOut, Section
 from pm25grid.report.run import Run
 from pm25grid.report.style import UNIT, draw, map_panels, panels
 
 SCORES = ["n", "r2", "rmse", "mae", "mre", "bias", "slope", "coverage"]
 MOST_CITIES = 16
-
-
-def _content(url: str) -> io.BytesIO:
-    fs, path = fsspec.url_to_fs(url)
-    return io.BytesIO(fs.cat_file(path))
 
 
 def validations(run: Run) -> dict[str, pd.DataFrame]:
@@ -38,7 +31,7 @@ def validations(run: Run) -> dict[str, pd.DataFrame]:
     if not names:
         raise LeftOut("run `pm25grid validate` on these settings first")
     names.sort(key=lambda name: ("-" in name, order.index(name.split("-")[0]), name))
-    return {n: pd.read_csv(_content(f"{folder}/{n}.csv"), dtype={"group": str}) for n in names}
+    return {n: pd.read_csv(read_whole(f"{folder}/{n}.csv"), dtype={"group": str}) for n in names}
 
 
 def _finest(scores: pd.DataFrame) -> str:
@@ -72,7 +65,7 @@ class Main:
             ("set", "==", "validation"),
         ]
         return pd.read_parquet(
-            _content(f"{self.run.output}/validation/{self.name}.parquet"), filters=filters
+            read_whole(f"{self.run.output}/validation/{self.name}.parquet"), filters=filters
         )
 
 
@@ -89,12 +82,11 @@ def _densities(groups: Iterable[tuple[str, pd.DataFrame]], top: float) -> Figure
         image = one.imshow(
             np.ma.masked_equal(count, 0), origin="lower", extent=(0, top, 0, top), norm=scale
         )
-        error = (rows["pm25"] - rows["observed"]).astype(float) ** 2
-        r2 = 1 - error.mean() / (rows["observed"].var(ddof=0) or np.nan)
+        scores = overall(rows)
         one.text(
             0.04,
             0.96,
-            f"R² {r2:.3f}\nRMSE {np.sqrt(error.mean()):.1f}\nn {len(rows):,}",
+            f"R² {scores.r2:.3f}\nRMSE {scores.rmse:.1f}\nn {len(rows):,}",
             va="top",
             transform=one.transAxes,
         )
