@@ -3,7 +3,7 @@
 import tempfile
 
 import numpy as np
-from sklearn.ensemble import RandomForestRegressor
+import plain
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.tree._tree import NODE_DTYPE, Tree
 
@@ -30,14 +30,13 @@ def _tree(words, width):
     return member
 
 
-def in_sklearn(packed):
+def members(packed):
     """scikit-learn would grow the same splits, in several times as long."""
-    forest = RandomForestRegressor(len(packed.roots))
-    forest.n_outputs_, forest.n_features_in_ = 1, packed.n_features
-    forest.estimators_ = [
-        _tree(words, packed.n_features) for words in np.split(packed.nodes, packed.roots[1:])
-    ]
-    return forest
+    return (_tree(words, packed.n_features) for words in np.split(packed.nodes, packed.roots[1:]))
+
+
+def in_sklearn(packed):
+    return plain.forest_of(list(members(packed)))
 
 
 def onedal(forest):

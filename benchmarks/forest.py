@@ -71,8 +71,14 @@ def run(args):
     for name, (convert, needs) in ENGINES.items():
         if absent := [n for n in needs if not (importlib.util.find_spec(n) or shutil.which(n))]:
             print(f"{name} is not timed: it needs {' and '.join(absent)}")
-            continue
-        compare(
-            "the BTH grid", fewer, cases["the BTH grid"], name, convert(engines.in_sklearn(fewer))
-        )
+        elif name == "TL2cgen" and not args.slow:
+            print(f"{name} is not timed: it takes minutes to compile, so it needs --slow")
+        else:
+            compare(
+                "the BTH grid",
+                fewer,
+                cases["the BTH grid"],
+                name,
+                convert(engines.in_sklearn(fewer)),
+            )
     fitting(rng, static, x, y)

@@ -2,17 +2,19 @@
 
 Our side is all that a user waits for: it checks the source files again, and also writes the
 intervals, the flags, the daily cube and the picture, or scores two baselines.
---pipeline needs a DEM. Its first 30 days train, and the last of them are predicted.
+The small case is the demo. The large one is a synthetic BTH, or --pipeline, which needs a DEM.
+Its first 30 days train, and the last of them are predicted.
 """
 
+import itertools
 import json
+import pickle
 import shutil
 import tempfile
 from datetime import timedelta
 from pathlib import Path
 
 import engines
-import joblib
 import numpy as np
 import pandas as pd
 import scene
@@ -67,9 +69,13 @@ class Job:
             results[interface] = watched(command)
         return results
 
-    def plain(self, step, *content):
-        joblib.dump(content, self.folder / "plain.joblib")
-        del content
+    def store(self, *content, trees=()):
+        """What the plain stack needs beside the stores."""
+        with (self.folder / "plain.pickle").open("wb") as file:
+            for part in itertools.chain([content], trees):
+                pickle.dump(part, file)
+
+    def plain(self, step):
         return watched(script(f"import plain; plain.{step}({{}})", self.folder))
 
 
@@ -83,9 +89,9 @@ def predicting(label, base, folder, trees, days):
     paper = Job(base, folder / "paper", 30, days, preset="paper", trees=trees)
     model = paper.pipeline.train()
     branch, fast = model.branches_["none"], paper.runs("predict")
-    slow = paper.plain(
-        "predict", branch.attention, model.covariates_, engines.in_sklearn(branch.trees.forest)
-    )
+    trees = engines.members(branch.trees.forest)
+    paper.store(branch.attention, model.covariates_, trees=trees)
+    slow = paper.plain("predict")
     ours, theirs = (
         xr.open_zarr(paper.folder / f"{name}.zarr", consolidated=False)["pm25"]
         for name in ("hourly", "plain")
@@ -107,12 +113,14 @@ def validating(label, base, folder, trees, attention, names):
     period, near = settings.training.period, near_area(stations, settings.grid)
     inside = settings.grid.distance(stations.lon.values, stations.lat.values) == 0
     folds = make_folds("site", stations, inside, period.days, False, 10, 0, 0).table[0]
-    slow, fast = (
-        job.plain("validate", attention, names, period.hours, near, folds, trees),
-        job.runs("validate"),
-    )
+    job.store(attention, names, period.hours, near, folds, trees)
+    slow, fast = job.plain("validate"), job.runs("validate")
     scores = pd.read_csv(job.folder / "validation/site.csv")
-    ours = scores.query("by == 'all' and set == 'validation' and step == 'hour'")["rmse"].iloc[0]
+    ours = (
+        scores.set_index(["model", "set", "step", "by"])["rmse"]
+        .sort_index()["stattenrf (paper)", "validation", "hour", "all"]
+        .item()
+    )
     note = f"RMSE {np.sqrt(np.mean(np.load(job.folder / 'plain.npy') ** 2)):.1f} and {ours:.1f}"
     for interface, run in fast.items():
         report_runs(
@@ -134,14 +142,15 @@ def run(args):
     with tempfile.TemporaryDirectory() as name:
         folder, rng = Path(name), np.random.default_rng(args.seed)
         start_up(folder)
-        cases = {
-            "the demo": (Pipeline.load(*write_demo(folder / "first")), 1),
-            "synthetic BTH": (Pipeline(scene.write_job(rng, folder), folder), 2),
-        }
-        if args.pipeline:
-            cases["real"] = Pipeline.load(args.pipeline), 3
-        for label, (base, days) in cases.items():
+        small = Pipeline.load(*write_demo(folder / "first"))
+        large = (
+            Pipeline.load(args.pipeline)
+            if args.pipeline
+            else Pipeline(scene.write_job(rng, folder), folder)
+        )
+        for label, base, days in (("small", small, 1), ("large", large, args.days)):
             (own := folder / label).mkdir()
             learned = predicting(label, base, own, args.trees, days)
-            validating(label, base, own, 100, *learned)  # the trees that `validate` takes unasked
-            shutil.rmtree(own)
+            # Unless told otherwise, `validate` cuts the paper's forest to 100 trees.
+            for trees in [100] + [args.trees] * (args.slow and base is large):
+                validating(label, base, own, trees, *learned)

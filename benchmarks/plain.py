@@ -1,12 +1,13 @@
 """The plain Dask stack, as a competent user would write the paper's job.
 
 xarray.map_blocks on threads, attention in NumPy on a k-d tree, and scikit-learn. A folder holds
-`inputs.zarr`, `stations.zarr` and `plain.joblib`, and gets `plain.zarr`.
+`inputs.zarr`, `stations.zarr` and `plain.pickle`, and gets `plain.zarr`.
 """
 
+import pickle
 from functools import cache
+from pathlib import Path
 
-import joblib
 import numpy as np
 import xarray as xr
 import zarr
@@ -16,10 +17,20 @@ from sklearn.ensemble import RandomForestRegressor
 from pm25grid.grid import cartesian
 
 
+def forest_of(trees):
+    forest = RandomForestRegressor(len(trees))
+    forest.estimators_, forest.n_outputs_, forest.n_features_in_ = trees, 1, trees[0].n_features_in_
+    return forest
+
+
 @cache
 def stored(folder):
-    """Kept out of the graph, which Dask would copy and hash."""
-    return joblib.load(f"{folder}/plain.joblib")
+    """Not in the graph, which Dask would copy, nor in one pickle, which loads it twice over."""
+    with Path(folder, "plain.pickle").open("rb") as file:
+        content, trees = pickle.load(file), []
+        while file.peek(1):
+            trees.append(pickle.load(file))
+    return (*content, forest_of(trees)) if trees else content
 
 
 def neighbours(attention, names, stations, points, covariates, skip=0):

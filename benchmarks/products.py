@@ -1,17 +1,16 @@
-"""`extract` and `zonal` against xarray and exactextract, on a synthetic BTH year of daily maps."""
+"""The products against xarray and exactextract, on synthetic daily maps of BTH."""
 
-import sys
 import tempfile
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import peers
 import shapely
 import xarray as xr
-from common import report, timed
+from common import COMMAND, report, report_runs, script, timed, watched
 from scipy import ndimage
-from watch import watch
 
 import pm25grid
 from pm25grid.cube import daily, frames
@@ -24,7 +23,7 @@ GRID = Grid.covering(*REGIONS["bth"])
 NAMES = [name for name in daily.NAMES if name != "basis"]
 
 
-def write_year(rng, folder):
+def write_days(rng, folder, days):
     smooth = ndimage.gaussian_filter(rng.normal(size=(GRID.ny, GRID.nx)), 25, mode="wrap")
     haze = (50 * np.exp(0.5 * smooth / smooth.std())).astype("f4")
 
@@ -33,47 +32,44 @@ def write_year(rng, folder):
         return [pm25, pm25 / 2, pm25 * 1.6, pm25 * 0.8, pm25 * 0]
 
     arrays = {name: Array(frames.DAILY_CHUNKS, VARIABLES[name]) for name in NAMES}
-    parts = [Part(tuple(NAMES), i, "", lambda i=i: day(i)) for i in range(365)]
+    parts = [Part(tuple(NAMES), i, "", lambda i=i: day(i)) for i in range(days)]
     update(
         f"{folder}/daily.zarr",
-        frames.daily(GRID, Period(date(2019, 1, 1), date(2019, 12, 31)).days),
+        frames.daily(GRID, Period(date(2019, 1, 1), date(2019, 12, 31)).days[:days]),
         arrays,
         parts,
     )
 
 
-def peak(call):
-    return (
-        "peak memory "
-        f"{watch([sys.executable, '-c', f'import pm25grid; pm25grid.{call}'])[1] / 1e9:.1f} GB"
-    )
+def compare(case, peer, name, folder, *inputs, out="out.csv", python=True, **options):
+    """In this process, and from a new one to the file `out`."""
+    case = f"{name}, {folder.name} days, {case}"
+    if python:
+        slow = timed(lambda: getattr(peers, name)(folder, *inputs))[1]
+        fast = timed(lambda: _held(getattr(pm25grid, name)(folder, *inputs, **options)), 2)[1]
+        report(f"{case}, Python", peer, slow, fast)
+    if out:
+        paths, flags = [folder, *inputs], [f"--{key}={value}" for key, value in options.items()]
+        call = f"import peers; peers.{name}({'{}, ' * len(paths)}{{}})"
+        slow = watched(script(call, *paths, folder / f"plain-{out}"))
+        fast = watched([*COMMAND, name, *paths, *flags, "-o", folder / out])
+        report_runs(f"{case}, command", peer, slow, fast)
 
 
-def points(rng, folder, count):
+def _held(result):
+    return result.compute() if isinstance(result, xr.Dataset) else result
+
+
+def points(rng, folder, count, **options):
     west, south, east, north = GRID.bounds
     table = pd.DataFrame(
         {"lon": rng.uniform(west, east, count), "lat": rng.uniform(south, north, count)}
     )
     table.to_csv(path := folder / "points.csv", index=False)
-
-    def plain():
-        at = {name: xr.DataArray(values) for name, values in pd.read_csv(path).items()}
-        return xr.open_zarr(folder / "daily.zarr").sel(at, method="nearest").compute()
-
-    fast = timed(lambda: len(pm25grid.extract(folder, path)))[1]
-    report(
-        f"extract, {count:,} points",
-        "xarray",
-        timed(plain)[1],
-        fast,
-        peak(f"extract('{folder}', '{path}')"),
-    )
+    compare(f"{count:,} points", "xarray", "extract", folder, path, **options)
 
 
 def polygons(rng, folder, count):
-    import exactextract
-    from exactextract.raster import NumPyRasterSource
-
     box = shapely.box(*GRID.bounds)
     seeds = shapely.multipoints(rng.uniform(GRID.bounds[:2], GRID.bounds[2:], (count, 2)))
     shapes = shapely.segmentize(
@@ -85,28 +81,19 @@ def polygons(rng, folder, count):
     pd.Series({"type": "FeatureCollection", "features": features}).to_json(
         path := folder / "zones.geojson"
     )
-
-    def plain():
-        cube = xr.open_zarr(folder / "daily.zarr")
-        for name in NAMES:
-            maps = enumerate(cube[name].astype("f4").values)
-            days = [NumPyRasterSource(day, *GRID.bounds, name=f"day{i}") for i, day in maps]
-            exactextract.exact_extract(days, features, "mean")
-
-    fast = timed(lambda: pm25grid.zonal(folder, path), 2)[1]
-    report(
-        f"zonal, {count:,} polygons",
-        "exactextract",
-        timed(plain)[1],
-        fast,
-        peak(f"zonal('{folder}', '{path}')"),
-    )
+    compare(f"{count:,} polygons", "exactextract", "zonal", folder, path)
 
 
 def run(args):
     rng = np.random.default_rng(args.seed)
     with tempfile.TemporaryDirectory() as name:
-        write_year(rng, folder := Path(name))
-        for count in (100, 100_000):
-            points(rng, folder, count)
-        polygons(rng, folder, 300)
+        month, year = Path(name, "31"), Path(name, "365")
+        write_days(rng, month, 31)
+        write_days(rng, year, 365)
+        points(rng, month, 100)
+        points(rng, year, 10_000, python=False)
+        points(rng, year, 100_000, out=None)  # the peer would write for minutes
+        polygons(rng, month, 13)
+        polygons(rng, year, 300)
+        for folder in (month, year):
+            compare("by month", "xarray", "means", folder, out="out.nc", by="month")

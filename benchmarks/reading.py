@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import peers
 import xarray as xr
-import zarr
-from common import report, timed
+from common import COMMAND, report, report_runs, script, timed, watched
 from scipy import ndimage
 
 from pm25grid import read_stations
@@ -23,13 +23,16 @@ from pm25grid.sources.find import find
 
 TYPES = ["AQI", "PM2.5", "PM2.5_24h", "PM10", "PM10_24h", "SO2", "SO2_24h", "NO2", "NO2_24h"]
 TYPES += ["O3", "O3_24h", "O3_8h", "O3_8h_24h", "CO", "CO_24h"]
-# ECMWF's name: ours, and a typical level and spread.
-FIELDS = {"t2m": ("temperature", 275, 8), "u10": ("wind_u", 0, 3), "blh": ("blh", 900, 150)}
+JOB = """region = "bth"
+start = {0.start}
+end = {0.end}
+output = "job"
+stations = {{ readings = "china_sites_*.csv", locations = "list.csv" }}
+sources = {{ era5 = "era5.nc" }}
+"""
 
 
 def era5(rng, folder, days):
-    import xesmf
-
     period, grid = Period(date(2019, 1, 1), date(2019, 1, days)), Grid.covering(*REGIONS["bth"])
     coords = {
         "valid_time": period.hours,
@@ -37,30 +40,13 @@ def era5(rng, folder, days):
         "longitude": np.arange(109, 124.1, 0.25),
     }
     layers = {}
-    for name, (_, level, spread) in FIELDS.items():
+    for name, (level, spread) in peers.FIELDS.items():
         noise = ndimage.gaussian_filter(
             rng.normal(size=[len(a) for a in coords.values()]), 4, mode="wrap"
         )
         layers[name] = tuple(coords), (level + spread * noise / noise.std()).astype("f4")
     xr.Dataset(layers, coords).to_netcdf(folder / "era5.nc")
-
-    def plain():
-        with xr.open_dataset(folder / "era5.nc", chunks={"valid_time": 24}) as source:
-            cube = xesmf.Regridder(source, {"lon": grid.lon, "lat": grid.lat}, "bilinear")(
-                source, output_chunks=(-1, -1)
-            )
-            codec = zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle")
-            packed = {
-                "dtype": "uint16",
-                "_FillValue": 65535,
-                "chunks": (24, 256, 256),
-                "compressors": [codec],
-            }
-            encoding = {
-                n: packed | {"scale_factor": s / 800, "add_offset": m - 9.0 * s}
-                for n, (_, m, s) in FIELDS.items()
-            }
-            cube.to_zarr(folder / "plain.zarr", mode="w", encoding=encoding, consolidated=False)
+    xr.Dataset(coords={"lon": grid.lon, "lat": grid.lat}).to_netcdf(folder / "grid.nc")
 
     def ours():
         shutil.rmtree(folder / "out", ignore_errors=True)
@@ -73,10 +59,15 @@ def era5(rng, folder, days):
             {},
         )
 
-    slow = timed(plain)[1]
+    slow = timed(lambda: peers.era5(folder))[1]
     with connected(processes=True):
         fast = timed(ours, 2)[1]
-    report(f"ERA5 to 1 km, BTH, {days} days", "xESMF", slow, fast)
+    report(f"ERA5 to 1 km, BTH, {days} days, Python", "xESMF", slow, fast)
+
+    (folder / "job.toml").write_text(JOB.format(period))
+    fast = watched([*COMMAND, "ingest", folder / "job.toml"])
+    slow = watched(script("import peers; peers.ingest({})", folder))
+    report_runs(f"ingest of both, {days} days, command", "pandas and xESMF", slow, fast)
 
 
 def day_files(rng, folder, days):
@@ -93,14 +84,11 @@ def day_files(rng, folder, days):
         paths.append(folder / f"china_sites_{day}.csv")
         paths[-1].write_text(texts[i % 5].replace("DATE", day))
 
-    def plain():
-        return pd.concat([table[table["type"] == "PM2.5"] for table in map(pd.read_csv, paths)])
-
     fast = timed(lambda: read_stations(paths, folder / "list.csv"), 2)[1]
     report(
-        f"CNEMC day files, {days} days",
+        f"CNEMC day files, {days} days, Python",
         "pandas",
-        timed(plain)[1],
+        timed(lambda: peers.day_files(folder))[1],
         fast,
         "ours includes quality control",
     )
@@ -108,8 +96,8 @@ def day_files(rng, folder, days):
 
 def run(args):
     rng = np.random.default_rng(args.seed)
-    with tempfile.TemporaryDirectory() as name:
-        for days in (7, 365):
+    for days in (7, 31, 365):
+        with tempfile.TemporaryDirectory() as name:
             day_files(rng, Path(name), days)
-        for days in (2, 31) if importlib.util.find_spec("xesmf") else ():
-            era5(rng, Path(name), days)
+            if days <= 31 and importlib.util.find_spec("xesmf"):
+                era5(rng, Path(name), days)

@@ -13,7 +13,11 @@ if __name__ == "__main__":
     )
     parser.add_argument("--seed", type=int, default=0, help="of the synthetic inputs")
     parser.add_argument("--trees", type=int, default=500, help="of the paper's forest")
-    parser.add_argument("--pipeline", help="real data for `jobs`, beside the synthetic")
+    parser.add_argument("--pipeline", help="real data for the large case of `jobs`")
+    parser.add_argument("--days", type=int, default=3, help="that it predicts")
+    parser.add_argument(
+        "--slow", action="store_true", help="also TL2cgen, and `validate` with all the trees"
+    )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part '{min(unknown)}'")

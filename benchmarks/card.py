@@ -1,0 +1,43 @@
+"""The paper's forest on one hour of China, on a GPU, from and to the host's memory.
+
+The peer is cuML's forest inference, which is now the package nvforest. Fields are synthetic.
+"""
+
+import importlib.util
+
+import engines
+import numpy as np
+import scene
+import torch
+from common import report, timed
+
+from pm25grid.grid import REGIONS, Grid
+
+
+def china_hour(args, device, grid):
+    rng = np.random.default_rng(args.seed)
+    static = scene.static_fields(rng)
+    packed = scene.papers_forest(rng, *scene.training_table(rng, static), args.trees)
+    rows, cols = (
+        np.arange(n) % side for n, side in zip((grid.ny, grid.nx), scene.SHAPE, strict=True)
+    )
+    features = scene.hour(rng, static, *np.indices(scene.SHAPE))[:, rows[:, None], cols].copy()
+
+    found, fast = timed(lambda: packed.predict_grid(features, device), 3)
+    expected, slow = timed(lambda: packed.predict_grid(features))
+    case = f"forest on a GPU, {args.trees} trees, {found.size:,} cells"
+    report(case, "one core", slow, fast, f"largest difference {np.abs(found - expected).max():.0e}")
+    if importlib.util.find_spec("nvforest"):
+        import nvforest
+
+        table = np.ascontiguousarray(features.reshape(len(features), -1).T)
+        peer = nvforest.load_from_sklearn(engines.in_sklearn(packed), device="gpu")
+        peer = peer.optimize(batch_size=2**20)
+        report(case, "cuML", timed(lambda: torch.as_tensor(peer.predict(table)).cpu(), 3)[1], fast)
+
+
+def run(args):
+    if torch.cuda.is_available():
+        china_hour(args, "cuda", Grid.covering(*REGIONS["china"]))
+    else:
+        print("there is no GPU to time")
