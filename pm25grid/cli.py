@@ -1,7 +1,9 @@
 """The command line. Each command imports what it needs, so that --help is instant."""
 
 import argparse
+import atexit
 import errno
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -236,6 +238,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    atexit.register(gc.freeze)  # or leaving would search all the libraries for garbage, twice
     try:
         args.action(args)
     except Exception as error:
