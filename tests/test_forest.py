@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor, Ran
 from sklearn.tree import DecisionTreeRegressor
 
 from pm25grid import InputError, PackedForest
-from pm25grid.kernels import forest
+from pm25grid.kernels import forest, patches
 from pm25grid.kernels.grow import grow_tree
 from pm25grid.kernels.lanes import grid_tiles
 from pm25grid.models.packed import feature_bits
@@ -25,12 +26,19 @@ def table(rng, rows, width, gaps=0.0):
     return x, y
 
 
+def walked(packed, rows, ny):
+    """As rows, and as a grid with and without the index, which must give the very same values."""
+    found = packed.predict(rows)
+    for splits in (0, np.inf):
+        with mock.patch.object(patches, "SPLITS_AN_INDEX", splits):
+            grid = packed.predict_grid(rows.T.reshape(rows.shape[1], ny, -1))
+        np.testing.assert_array_equal(grid.ravel(), found)
+    return found
+
+
 def agrees(peer, rows, ny=1):
-    """As rows and as a grid, which must give the very same values."""
-    packed = PackedForest.from_sklearn(peer)
-    np.testing.assert_allclose(packed.predict(rows), peer.predict(rows), atol=1e-3, rtol=0)
-    grid = packed.predict_grid(rows.T.reshape(rows.shape[1], ny, -1))
-    np.testing.assert_array_equal(grid.ravel(), packed.predict(rows))
+    found = walked(PackedForest.from_sklearn(peer), rows, ny)
+    np.testing.assert_allclose(found, peer.predict(rows), atol=1e-3, rtol=0)
 
 
 @given(
@@ -103,8 +111,7 @@ def test_the_index_selects_what_a_comparison_does(seed, odd, kinds):
         stump = [forest.node(threshold.view("u4"), side, 1, 0), *np.float32([1, 0]).view("u4")]
         packed = PackedForest.of([np.array(stump, "u8")], 1)
         left = (x <= threshold) | (np.isnan(x) & bool(side))
-        assert (packed.predict_grid(x.reshape(1, 32, 32)).ravel() == left).all()
-        assert (packed.predict(x[:, None]) == left).all()
+        assert (walked(packed, x[:, None], 32) == left).all()
 
 
 @given(*[st.integers(1, 90)] * 2, *[st.integers(0, 99)] * 2)

@@ -1,4 +1,4 @@
-"""An index that finds which of a patch's 1,024 cells are at most a threshold, in four masks.
+"""An index that finds which of a patch's 1,024 cells are at most a threshold, from three masks.
 
 A feature's values are sorted, and a cell's rank is written as two digits of base 32. For each
 digit, a table holds the mask of the cells where it is below 0, 1, 2 and so on. The cells of rank
@@ -19,27 +19,21 @@ U = np.uint64
 CELLS = WORDS * LANES
 BASE = 32
 VALUES = CELLS + BASE  # of a feature: the sorted ones with NaN last, then every 32nd again
-# A feature's masks: by high digit (from none to all), by low digit, and the cells with NaN.
-EVERY, BY_LOW, GAPS, MASKS = BASE, BASE + 1, 2 * BASE + 1, 2 * BASE + 2
+BY_LOW, MASKS = BASE + 1, 2 * BASE + 2  # a feature's masks: by high digit, then by low digit
 
 _SIGN = -(2**31)
 _run = loader(BASE)
 
 
 @kernel
-def sort_keys(features: np.ndarray, patches: np.ndarray) -> np.ndarray:
-    """uint64 (patch, feature, cell) that sort as the values do, and end in the cell's place."""
-    keys = np.empty((len(patches), len(features), CELLS), U)
-    for p, cells in enumerate(patches):
-        for f, layer in enumerate(features):
-            own = keys[p, f]
-            for i in range(U(CELLS)):
-                own[i] = np.float32(layer[U(cells[i])]).view(np.uint32)
-            for i in range(U(CELLS)):
-                bits = np.int32(own[i])
-                key = -1 if np.isnan(number_of(own[i])) else bits ^ (bits >> 31 | _SIGN)
-                own[i] = U(key) << U(32) | i
-    return keys
+def sort_keys(values: np.ndarray) -> np.ndarray:
+    """uint64 that sort as the values (patch, feature, cell) do, and end in the cell's place."""
+    flat = values.reshape(-1)
+    keys, bits = np.empty(len(flat), U), flat.view(np.int32)
+    for i in range(U(len(flat))):
+        key = -1 if np.isnan(flat[i]) else bits[i] ^ (bits[i] >> 31 | _SIGN)
+        keys[i] = U(key) << U(32) | i % U(CELLS)
+    return keys.reshape(values.shape)
 
 
 @inlined
@@ -48,12 +42,8 @@ def _mark(table: np.ndarray, row: np.uint64, key: np.uint64) -> None:
 
 
 @kernel
-def build(keys: np.ndarray, values: np.ndarray, table: np.ndarray, limits: np.ndarray) -> None:
-    """Fill in one patch's index from its sorted keys (feature, cell).
-
-    `limits` is (test, 2). Under a threshold below the first all cells go right, and under one from
-    the second on all go left.
-    """
+def build(keys: np.ndarray, values: np.ndarray, table: np.ndarray) -> None:
+    """Fill in one patch's index from its sorted keys (feature, cell)."""
     table[:] = 0
     for f, own in enumerate(keys):
         first, start = U(f * MASKS), U(f * VALUES)
@@ -70,27 +60,18 @@ def build(keys: np.ndarray, values: np.ndarray, table: np.ndarray, limits: np.nd
             for row in (first + digit, first + U(BY_LOW) + digit):
                 put(table, row + U(1), get(table, row + U(1)) | get(table, row))
 
-        put(table, first + U(GAPS), get(table, first))
-        ordered, known = values[start : start + U(CELLS)], CELLS
-        while known and np.isnan(ordered[known - 1]):
-            known -= 1
-            _mark(table, first + U(GAPS), own[known])
-        limits[2 * f, 0], limits[2 * f, 1] = ordered[0], ordered[-1]
-        limits[2 * f + 1, 0] = ordered[0] if known == CELLS else -np.inf
-        limits[2 * f + 1, 1] = ordered[known - 1] if known else -np.inf
-
 
 @inlined
-def rank_of(values: np.ndarray, test: np.uint64, threshold: np.float32) -> np.uint64:
+def rank_of(values: np.ndarray, feature: np.uint64, threshold: np.float32) -> np.uint64:
     """How many cells are at most the threshold, which must not be all."""
-    start = (test >> U(1)) * U(VALUES)
+    start = feature * U(VALUES)
     whole = ones(at_most(_run(values, start + U(CELLS)), threshold)) * U(BASE)
     return whole + ones(at_most(_run(values, start + whole), threshold))
 
 
 @inlined
-def going_left(table: np.ndarray, test: np.uint64, rank: np.uint64) -> Any:
-    """The mask of the cells below this rank, and of those with NaN if the test sends them left."""
-    first, high, low = (test >> U(1)) * U(MASKS), rank // U(BASE), rank % U(BASE)
+def below(table: np.ndarray, feature: np.uint64, rank: np.uint64) -> Any:
+    """The mask of the cells below this rank."""
+    first, high, low = feature * U(MASKS), rank // U(BASE), rank % U(BASE)
     level = get(table, first + high + U(1)) & get(table, first + U(BY_LOW) + low)
-    return get(table, first + high) | level | get(table, first + (test & U(1)) * U(GAPS))
+    return get(table, first + high) | level
