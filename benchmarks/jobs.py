@@ -25,6 +25,7 @@ import pm25grid
 from pm25grid import Pipeline
 from pm25grid.demo import write_demo
 from pm25grid.evaluate.folds import make_folds
+from pm25grid.evaluate.scores import overall
 from pm25grid.models.training import near_area
 
 
@@ -106,7 +107,8 @@ def predicting(label, base, folder, trees, days):
     return branch.attention, model.covariates_
 
 
-def validating(label, base, folder, trees, attention, names):
+def validating(label, base, folder, trees, attention, names, default):
+    """The paper preset, and perhaps the default model, beside one loop of the paper's forest."""
     job = Job(base, folder / "week", 7, 1, preset="paper", trees=trees)
     job.pipeline.ingest()
     stations, settings = job.pipeline.stations, job.pipeline.settings
@@ -114,18 +116,18 @@ def validating(label, base, folder, trees, attention, names):
     inside = settings.grid.distance(stations.lon.values, stations.lat.values) == 0
     folds = make_folds("site", stations, inside, period.days, False, 10, 0, 0).table[0]
     job.store(attention, names, period.hours, near, folds, trees)
-    slow, fast = job.plain("validate"), job.runs("validate")
-    scores = pd.read_csv(job.folder / "validation/site.csv")
-    ours = (
-        scores.set_index(["model", "set", "step", "by"])["rmse"]
-        .sort_index()["stattenrf (paper)", "validation", "hour", "all"]
-        .item()
-    )
-    note = f"RMSE {np.sqrt(np.mean(np.load(job.folder / 'plain.npy') ** 2)):.1f} and {ours:.1f}"
-    for interface, run in fast.items():
-        report_runs(
-            f"validate, {label}, {trees} trees, {interface}", "scikit-learn", slow, run, note
-        )
+    slow, errors = job.plain("validate"), np.load(job.folder / "plain.npy")
+
+    def compare(job, model):
+        for interface, run in job.runs("validate").items():
+            rows = pd.read_parquet(job.folder / "validation/site.parquet")
+            rows = rows.query("set == 'validation' and step == 'hour' and pm25_lower.notna()")
+            note = f"RMSE {np.sqrt(np.mean(errors**2)):.1f} and {overall(rows).rmse:.1f}"
+            report_runs(f"validate, {label}, {model}, {interface}", "scikit-learn", slow, run, note)
+
+    compare(job, f"paper with {trees} trees")
+    if default:
+        compare(Job(base, job.folder, 7, 1), "default")
 
 
 def start_up(folder):
@@ -152,5 +154,6 @@ def run(args):
             (own := folder / label).mkdir()
             learned = predicting(label, base, own, args.trees, days)
             # Unless told otherwise, `validate` cuts the paper's forest to 100 trees.
-            for trees in [100] + [args.trees] * (args.slow and base is large):
-                validating(label, base, own, trees, *learned)
+            validating(label, base, own, 100, *learned, default=base is large)
+            if args.slow and base is large:
+                validating(label, base, own, args.trees, *learned, default=False)

@@ -68,7 +68,8 @@ def open_store(url: str, dask: bool = True) -> xr.Dataset:
         raise InputError(f"{url}: not a finished cube; `pm25grid run` makes or finishes it")
     if root.get("attributes", {}).get("pm25grid_format", FORMAT) > FORMAT:
         raise InputError(f"{url}: written by a newer pm25grid; upgrade to read it")
-    return xr.open_dataset(url, engine="zarr", chunks={} if dask else None, cache=False)
+    engine = xr.backends.ZarrBackendEntrypoint  # by name, xarray would import every plugin it has
+    return xr.open_dataset(url, engine=engine, chunks={} if dask else None, cache=False)
 
 
 def digests(url: str, name: str) -> dict[str, str]:

@@ -38,7 +38,8 @@ def opened(file: File) -> Iterator[xr.Dataset]:
         yield _store(file)
         return
     # netCDF-C reads the lost end of a truncated classic file as zeros. SciPy raises.
-    engine = "scipy" if file.head()[:4] in (b"CDF\x01", b"CDF\x02") else "netcdf4"
+    classic = file.head()[:4] in (b"CDF\x01", b"CDF\x02")
+    engine = xr.backends.ScipyBackendEntrypoint if classic else xr.backends.NetCDF4BackendEntrypoint
     path = file.local()
     options = {"cache": False, "decode_timedelta": False, "create_default_indexes": False}
     with LIBRARY_LOCK, xr.open_dataset(path, engine=engine, **options) as dataset:  # type: ignore[arg-type]
