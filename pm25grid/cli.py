@@ -13,6 +13,8 @@ from typing import Any
 from pm25grid import __version__
 from pm25grid.errors import InputError, is_outage
 
+# Predicting seldom holds the GIL, so a few threads are as fast as processes, in less memory.
+MOST_THREADS = 4
 STEPS = {
     "plan": "what the run would find, lack and need; writes nothing",
     "fetch": "download what the sources lack, from their providers",
@@ -29,9 +31,13 @@ def _cluster(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _step(args: argparse.Namespace) -> None:
+    from dask.system import CPU_COUNT
+
     from pm25grid.pipeline import Pipeline
 
     pipeline = Pipeline.load(args.pipeline, **_cluster(args))
+    if args.command == "predict" and pipeline.settings.device == "cpu":
+        pipeline.processes = (args.workers or CPU_COUNT) > MOST_THREADS
     result = getattr(pipeline, args.command)()
     print(result if isinstance(result, str) else pipeline.summary)
 

@@ -53,8 +53,9 @@ class Pipeline:
         self.output = absolute(self.settings.output.replace("\\", "/"), self.folder)
         self.progress, self.summary = progress, Summary(self.output)
         table = self.settings.cluster.model_dump() if self.settings.cluster else None
+        self.processes = processes
         self._connect = partial(
-            cluster.connected, scheduler, workers, processes, table, self.settings.device
+            cluster.connected, scheduler, workers, table=table, device=self.settings.device
         )
 
     @classmethod
@@ -177,7 +178,7 @@ class Pipeline:
         self.summary = Summary(self.output)
         output.check_ours(self.output)
         found = Found.of(self.settings, self.folder)
-        with tasks.showing(self.progress), self._connect():
+        with tasks.showing(self.progress), self._connect(processes=self.processes):
             readings = patiently(found.read)
             with output.claimed(self.output):
                 patiently(partial(self._ingest, found, readings))
