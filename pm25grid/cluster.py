@@ -47,7 +47,7 @@ def _local(workers: int | None, processes: bool, device: str) -> distributed.Loc
         dashboard_address="127.0.0.1:0",
         memory_limit=0,  # blocks are small, and a shared, mapped model would count in full
         silence_logs=logging.CRITICAL,
-        preload=[_PRELOAD] * processes,
+        preload=[*dask.config.get("distributed.worker.preload"), *[_PRELOAD] * processes],
     )
 
 
