@@ -1,16 +1,14 @@
 """The command line. Each command imports what it needs, so that --help is instant."""
 
 import argparse
-import atexit
 import errno
-import gc
 import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pm25grid import __version__
+from pm25grid import __version__, leaving  # noqa: F401
 from pm25grid.errors import InputError, is_outage
 
 # Predicting seldom holds the GIL, so a few threads are as fast as processes, in less memory.
@@ -244,7 +242,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
-    atexit.register(gc.freeze)  # or leaving would search all the libraries for garbage, twice
     try:
         args.action(args)
     except Exception as error:

@@ -23,7 +23,6 @@ _CONFIG = {
     "distributed.nanny.pre-spawn-environ": _ENVIRONMENT,
     "distributed.scheduler.allowed-failures": 20,  # pre-emption is not the task's fault
 }
-_PRELOAD = "import atexit, gc\natexit.register(gc.freeze)"  # for a quick exit, as in `cli`
 _LAUNCHERS = {
     "slurm": ("dask_jobqueue", "SLURMCluster"),
     "pbs": ("dask_jobqueue", "PBSCluster"),
@@ -47,7 +46,7 @@ def _local(workers: int | None, processes: bool, device: str) -> distributed.Loc
         dashboard_address="127.0.0.1:0",
         memory_limit=0,  # blocks are small, and a shared, mapped model would count in full
         silence_logs=logging.CRITICAL,
-        preload=[*dask.config.get("distributed.worker.preload"), *[_PRELOAD] * processes],
+        preload=[*dask.config.get("distributed.worker.preload"), *["pm25grid.leaving"] * processes],
     )
 
 

@@ -44,6 +44,7 @@ def test_the_forest(triton, width):
 
 BUILD = """
 import triton
+import pm25grid.cli
 from triton.backends.compiler import GPUTarget
 from pm25grid.kernels.gpu_forest import walk
 
@@ -64,6 +65,7 @@ def test_the_forest_compiles_for_a_t4_and_an_h100(triton, tmp_path):
         [sys.executable, "-c", BUILD], env=os.environ | variables, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stderr
+    assert "leaked" not in run.stderr
 
 
 @pytest.mark.parametrize("count", [3, 80])
