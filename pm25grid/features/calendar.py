@@ -7,7 +7,8 @@ from pm25grid.grid import HOUR, UTC_OFFSET
 
 def _local(times: np.ndarray) -> list[np.ndarray]:
     """The year, month, day and hour in which UTC hour-ending stamps start."""
-    return [(times + UTC_OFFSET - HOUR).astype(f"M8[{unit}]") for unit in "YMDh"]
+    start = times + UTC_OFFSET - HOUR
+    return [start.astype(f"M8[{unit}]") for unit in "YMDh"]
 
 
 def _count(small: np.ndarray, large: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from pm25grid.features.network import Network
 from pm25grid.grid import Grid, cartesian, great_circle
 from pm25grid.kernels import sight
 from pm25grid.kernels.lanes import grid_tiles, row_tiles
-from pm25grid.kernels.neighbours import FAR, nearest
+from pm25grid.kernels.neighbours import FAR, from_centre, nearest
 
 _ONE_CELL = row_tiles(1)
 
@@ -126,8 +126,8 @@ class Query:
 
         Places count that lie within `margin_km` of the cells. This only saves time.
         """
-        away, radius = sight.from_centre(self.points, self.network.sites, self.stations)
-        slack = 2 * (radius + margin_km) + 1
+        away, radius = from_centre(self.points, np.arange(len(self.lon)), self.network.sites)
+        away, slack = away[self.stations], 2 * (radius + margin_km) + 1
         keep, active = sight.within_reach(away, np.argsort(away), self.active, rank, slack)
         return replace(self, stations=self.stations[keep], active=active)
 

@@ -42,6 +42,40 @@ def distances(
 
 
 @kernel
+def from_centre(
+    points: np.ndarray, cells: np.ndarray, sites: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Straight km from amid some of the points to each site, and to the farthest of them."""
+    first, last = cells[0], cells[-1]
+    x = (points[0, first] + points[0, last]) / 2
+    y = (points[1, first] + points[1, last]) / 2
+    z = (points[2, first] + points[2, last]) / 2
+    away, spread = np.empty(len(sites)), 0.0
+    for cell in cells:
+        spread = max(
+            spread,
+            (points[0, cell] - x) ** 2 + (points[1, cell] - y) ** 2 + (points[2, cell] - z) ** 2,
+        )
+    for i in range(len(sites)):
+        away[i] = np.sqrt((sites[i, 0] - x) ** 2 + (sites[i, 1] - y) ** 2 + (sites[i, 2] - z) ** 2)
+    return away, np.sqrt(spread)
+
+
+@inlined
+def reach_of(
+    away: np.ndarray, order: np.ndarray, active: np.ndarray, hour: int, rank: int
+) -> float:
+    """Km to the hour's active site of this rank, or to its last. `order` sorts `away`."""
+    seen, reach = 0, 0.0
+    for i in order:
+        if active[hour, i]:
+            seen, reach = seen + 1, float(away[i])
+            if seen == rank:
+                break
+    return reach
+
+
+@kernel
 def pool(
     points: np.ndarray,
     tile: np.ndarray,
@@ -56,31 +90,12 @@ def pool(
     on the latter: a site below the first is inside every lane's set, one above the second in none.
     `order` is the sites by distance. It is kept from tile to tile, when it hardly changes.
     """
-    first, last = tile[0], tile[LANES - 1]
-    x, y, z = (
-        (points[0, first] + points[0, last]) / 2,
-        (points[1, first] + points[1, last]) / 2,
-        (points[2, first] + points[2, last]) / 2,
-    )
-    spread = 0.0
-    for cell in tile:
-        spread = max(
-            spread,
-            (points[0, cell] - x) ** 2 + (points[1, cell] - y) ** 2 + (points[2, cell] - z) ** 2,
-        )
-    slack, away = 2 * np.sqrt(spread) + 0.05, np.empty(len(sites))
-    for i in range(len(sites)):
-        away[i] = np.sqrt((sites[i, 0] - x) ** 2 + (sites[i, 1] - y) ** 2 + (sites[i, 2] - z) ** 2)
+    away, radius = from_centre(points, tile, sites)
     _sort(order, away)
 
-    bounds, widest = np.zeros((len(active), 2)), 0.0
+    bounds, slack, widest = np.zeros((len(active), 2)), 2 * radius + 0.05, 0.0
     for hour in range(len(active)):
-        seen, reach = 0, 0.0
-        for i in order:
-            if active[hour, i]:
-                seen, reach = seen + 1, float(away[i])
-                if seen == rank:
-                    break
+        reach = reach_of(away, order, active, hour, rank)
         bounds[hour, 0], bounds[hour, 1] = reach - slack, reach + slack
         widest = max(widest, reach + slack)
     members = np.nonzero(away <= widest)[0]

@@ -26,10 +26,10 @@ from pm25grid.kernels.vectors import (
     at_most,
     full,
     greater,
+    lesser,
     load,
     prefetch,
     store,
-    where_above,
     where_bit,
 )
 
@@ -198,7 +198,7 @@ def _survey(values: np.ndarray, limits: np.ndarray, gaps: np.ndarray) -> None:
         low, high, absent = full(np.inf), full(-np.inf), U(0)
         for k in range(WORDS):
             cells = load(values, f * CELLS + k * LANES)
-            low, high = where_above(low, cells, cells, low), greater(cells, high)
+            low, high = lesser(cells, low), greater(cells, high)
             gaps[2 * f * WORDS + k] = 0
             gaps[(2 * f + 1) * WORDS + k] = word = ~at_most(cells, np.inf)
             absent |= word

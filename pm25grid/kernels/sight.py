@@ -3,6 +3,7 @@
 import numpy as np
 
 from pm25grid.kernels.lanes import kernel
+from pm25grid.kernels.neighbours import reach_of
 
 U = np.uint64
 
@@ -22,35 +23,13 @@ def beyond(
 
 
 @kernel
-def from_centre(
-    points: np.ndarray, sites: np.ndarray, stations: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """Straight km from amid the points (3, cell) to some sites, and to the farthest point."""
-    x, y, z = (points[:, 0] + points[:, -1]) / 2
-    away, spread = np.empty(len(stations), np.float32), 0.0
-    for i, site in enumerate(stations):
-        away[i] = (sites[site, 0] - x) ** 2 + (sites[site, 1] - y) ** 2 + (sites[site, 2] - z) ** 2
-    for i in range(points.shape[1]):
-        spread = max(
-            spread, (points[0, i] - x) ** 2 + (points[1, i] - y) ** 2 + (points[2, i] - z) ** 2
-        )
-    return np.sqrt(away), np.sqrt(spread)
-
-
-@kernel
 def within_reach(
     away: np.ndarray, order: np.ndarray, active: np.ndarray, rank: int, slack: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sites no farther than any hour's `rank` nearest plus `slack`, and `active` for them."""
     reach = 0.0
     for hour in range(len(active)):
-        seen, last = 0, -1
-        for site in order:
-            if active[hour, site]:
-                seen, last = seen + 1, site
-                if seen == rank:
-                    break
-        reach = max(reach, away[last] if seen else 0)
+        reach = max(reach, reach_of(away, order, active, hour, rank))
     keep = np.nonzero(away <= reach + slack)[0]
     kept = np.empty((len(active), len(keep)), np.bool_)
     for hour in range(len(active)):
